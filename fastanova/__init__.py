@@ -1,0 +1,35 @@
+"""R's ``lm()`` and ``anova()`` for a million responses at once."""
+
+from .design.syntax import FormulaError
+from .model.comparison import Comparison, compare
+from .model.fit import Fit
+from .model.linear import lm, ols, ols_stack
+from .model.multiplicity import adjust
+from .model.oneway import oneway
+from .model.status import FitWarning, Status
+from .model.summaries import from_summary
+from .model.tables import AnovaTable, Test
+from .report.document import Document
+from .runtime.settings import config, set_config
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AnovaTable",
+    "Comparison",
+    "Document",
+    "Fit",
+    "FitWarning",
+    "FormulaError",
+    "Status",
+    "Test",
+    "adjust",
+    "compare",
+    "config",
+    "from_summary",
+    "lm",
+    "ols",
+    "ols_stack",
+    "oneway",
+    "set_config",
+]

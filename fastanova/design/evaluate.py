@@ -1,0 +1,185 @@
+"""Compute a formula's variables from a table: arithmetic, and a fixed list of functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..kernels.jit import Floats
+from .inputs import Categories, Column, Table, as_categories, numbers_of
+from .syntax import FormulaError, Node, deparse, number_label
+
+_CONSTANTS = {"pi": np.pi, "TRUE": 1.0, "FALSE": 0.0, "T": 1.0, "F": 0.0}
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
+_COMPARISONS = {
+    "<": np.less,
+    ">": np.greater,
+    "<=": np.less_equal,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+_ELEMENTWISE = ("exp", "sqrt", "abs", "log2", "log10", "log1p", "expm1", "sin", "cos", "tan")
+
+
+def _log(x: Floats, base: float | None = None) -> Floats:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _scale(x: Floats, center: float = 1.0, scale: float = 1.0) -> Floats:
+    if not {center, scale} <= {0.0, 1.0}:
+        raise FormulaError("scale() takes only TRUE or FALSE; write I((x - a) / b) for numbers")
+    x = x - np.nanmean(x) if center else x
+    return x / np.sqrt(np.nansum(x * x) / (np.count_nonzero(~np.isnan(x)) - 1)) if scale else x
+
+
+def _poly(x: Floats, degree: float = 1.0, *, raw: float = 0.0) -> Floats:
+    """Polynomials that are orthonormal on the observed x, a row for each degree."""
+    if np.ndim(degree) or degree != int(degree) or degree < 1:
+        raise FormulaError("poly() takes one variable and a whole degree of at least 1")
+    seen = ~np.isnan(x)
+    distinct = np.unique(x[seen]).size
+    if degree >= (x.size if raw else distinct):
+        raise FormulaError(
+            f"poly() of degree {degree:g} needs more than the {distinct} distinct values"
+        )
+    if raw:
+        return x ** np.arange(1.0, degree + 1)[:, None]
+    centred = x[seen] - x[seen].mean()
+    centred /= np.abs(centred).max()
+    basis = [np.full(centred.size, centred.size**-0.5)]
+    for _ in range(int(degree)):
+        vector = centred * basis[-1]
+        for earlier in basis + basis:  # a second pass restores what the first one rounded
+            vector -= (earlier * vector).sum() * earlier
+        basis.append(vector / np.sqrt((vector * vector).sum()))
+    result = np.full((int(degree), x.size), np.nan)
+    result[:, seen] = basis[1:]
+    return result
+
+
+_FUNCTIONS: dict[str, Callable[..., Floats]] = {
+    "log": _log,
+    "scale": _scale,
+    "poly": _poly,
+    **{name: lambda x, *, _name=name: getattr(np, _name)(x) for name in _ELEMENTWISE},
+}
+_FACTOR = ("factor", "as.factor")
+
+
+def level_label(level: Any) -> str:
+    """A level as R writes it in a coefficient's name."""
+    if isinstance(level, bool | np.bool_):
+        return "TRUE" if level else "FALSE"
+    if isinstance(level, float | np.floating):
+        return (
+            str(int(level))
+            if level.is_integer() and abs(level) < 2**53
+            else number_label(float(f"{level:.15g}"))
+        )
+    return str(level)
+
+
+def _number(node: Node, table: Table) -> Any:
+    value = evaluate(node, table)
+    if isinstance(value, float):
+        return value
+    return numbers_of(value, deparse(node)).astype(np.float64, copy=False)
+
+
+def _compare(node: Node, table: Table) -> Categories:
+    left, right = node.args[0], node.args[-1]
+    if len(node.args) > 2 or (right.kind == "string" and node.labels[0] not in ("==", "!=")):
+        raise FormulaError(
+            f"{deparse(node)} is not supported; compare two numbers, or text by == or !="
+        )
+    if right.kind == "string":
+        factor = as_categories(_column(left, table))
+        labels = np.array([*map(level_label, factor.levels), ""], dtype=object)
+        a, b, missing = labels[factor.codes], right.text, factor.codes < 0
+    else:
+        a, b = _number(left, table), _number(right, table)
+        missing = np.isnan(a) | np.isnan(b)
+    codes = np.where(missing, -1, _COMPARISONS[node.labels[0]](a, b))
+    return Categories(np.atleast_1d(codes).astype(np.int32), np.array([False, True]))
+
+
+def _checked(node: Node, result: Any, *operands: Any) -> Any:
+    """R would drop the rows where a function is undefined, which loses data unseen."""
+    undefined = np.isnan(result)
+    if undefined.any():
+        for operand in operands:
+            undefined = undefined & ~np.isnan(operand)
+        if undefined.any():
+            row = int(np.nonzero(np.atleast_1d(undefined))[-1][0])
+            raise ValueError(
+                f"{deparse(node)} is undefined in {np.count_nonzero(undefined)} row(s), first at "
+                f"position {row}. Change the expression, or set those values to NaN to drop them."
+            )
+    return result if np.ndim(result) else float(result)
+
+
+def _call(node: Node, table: Table) -> Column | float:
+    if node.text in ("I", *_FACTOR):
+        if len(node.args) != 1:
+            raise FormulaError(
+                f"{node.text}() takes one argument; set a first level with reference="
+            )
+        return (
+            evaluate(node.args[0], table)
+            if node.text == "I"
+            else as_categories(_column(node.args[0], table))
+        )
+    if node.text not in _FUNCTIONS:
+        known = ", ".join(["I", *_FACTOR, *_FUNCTIONS])
+        raise FormulaError(
+            f"{node.text}() is not supported here. Formulas may use {known}, and cbind on the left."
+        )
+    values = [_number(argument, table) for argument in node.args]
+    named = {name: value for name, value in zip(node.labels, values, strict=True) if name}
+    ordered = [value for name, value in zip(node.labels, values, strict=True) if not name]
+    try:
+        result = _FUNCTIONS[node.text](*ordered, **named)
+    except TypeError as error:
+        raise FormulaError(f"the arguments of {deparse(node)} are not supported") from error
+    return _checked(node, result, *values)  # type: ignore[no-any-return]
+
+
+def evaluate(node: Node, table: Table) -> Column | float:
+    match node.kind:
+        case "name":
+            is_constant = node.text in _CONSTANTS and node.text not in table.keys
+            return _CONSTANTS[node.text] if is_constant else table[node.text]
+        case "number":
+            return float(node.text)
+        case "group":
+            return evaluate(node.args[0], table)
+        case "unary":
+            value = _number(node.args[0], table)
+            return -value if node.text == "-" else value  # type: ignore[no-any-return]
+        case "call":
+            return _call(node, table)
+        case "chain" if node.labels[0] in _COMPARISONS:
+            return _compare(node, table)
+        case "chain" if node.labels[0] in _ARITHMETIC:
+            value = _number(node.args[0], table)
+            for symbol, argument in zip(node.labels, node.args[1:], strict=True):
+                other = _number(argument, table)
+                value = _checked(node, _ARITHMETIC[symbol](value, other), value, other)
+            return value  # type: ignore[no-any-return]
+    raise FormulaError(f"{deparse(node)} is not supported inside an expression")
+
+
+def _column(node: Node, table: Table) -> Column:
+    value = table[node.text] if node.kind == "name" else evaluate(node, table)
+    if isinstance(value, float) or (
+        isinstance(value, Categories) and value.codes.size != table.rows
+    ):
+        raise FormulaError(f"{deparse(node)} uses no column of the data")
+    return value
+
+
+def variable(node: Node, table: Table) -> Column:
+    """A variable's value in each row. Numbers are (rows,), or (degree, rows) from poly."""
+    with np.errstate(all="ignore"):
+        return _column(node, table)

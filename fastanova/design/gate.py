@@ -1,0 +1,277 @@
+"""Each way of asking for a fit becomes a ``Request``."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels.jit import Flags
+from . import evaluate
+from .columns import as_factor, as_numeric, fill_matrix, require_finite, require_room
+from .formula import Formula, expand
+from .groups import Groups, room_for, sort_into_groups, sorted_columns
+from .inputs import (
+    Categories,
+    Column,
+    Table,
+    as_categories,
+    as_numbers,
+    missing_in,
+    numbers_of,
+    require_same_index,
+    suggestion,
+)
+from .responses import Responses, Weights, observed_rows, read_responses, read_weights, row_weights
+from .sample import Sample
+from .syntax import FormulaError, label, names_in, parse_formula
+from .terms import Design, Term, Variable, code_terms
+
+
+class Request(NamedTuple):
+    """``labels`` name the responses, unless they go by position."""
+
+    design: Design
+    sample: Sample
+    labels: NDArray[Any] | None
+    single: bool
+
+
+def _ungrouped(
+    design: Design,
+    x: NDArray[Any],
+    y: Responses,
+    weights: Weights,
+    used: Flags,
+    codes: dict[str, NDArray[Any]],
+    stacked: bool = False,
+) -> Request:
+    if y.single:
+        require_finite(f"the response {y.names[0]!r}", y.values.T, used)  # type: ignore[index]
+    rows = len(y.values)
+    sample = Sample(
+        "stacked" if stacked else "shared",
+        x,
+        y.values,
+        design.intercept,
+        row_weights(weights, used),
+        weights.by_cell,
+        weights.given,
+        bounds=np.array([0, rows]),
+        input_rows=rows,
+        codes=codes,
+    )
+    return Request(design, sample, y.names, y.single)
+
+
+def _grouped(
+    design: Design,
+    values: dict[str, NDArray[Any]],
+    y: Responses,
+    weights: Weights,
+    used: Flags,
+    groups: Groups,
+) -> Request:
+    width, by_row = y.values.shape[1], row_weights(weights, used)
+    x, sorted_y = room_for(groups, design.width - design.intercept), room_for(groups, width)
+    sources, targets = list(y.values.T), list(sorted_y)
+    if by_row.size > 1:
+        sources.append(by_row)
+        targets.append(by_row := room_for(groups, 1)[0])
+    by_cell = None
+    if weights.by_cell is not None:
+        by_cell = room_for(groups, width)
+        sources, targets = [*sources, *weights.by_cell.T], [*targets, *by_cell]
+    if all(term.kind == "numeric" for term in design.terms):
+        sources += [column for term in design.terms for column in values[term.name]]
+        sorted_columns(groups, sources, [*targets, *x])
+    else:
+        sorted_columns(groups, sources, targets)
+        values = {name: column[..., groups.order] for name, column in values.items()}
+        fill_matrix(design, values, x[:, : groups.order.size])
+    sample = Sample(
+        "grouped",
+        x.T[:, None, :],
+        sorted_y.T,
+        design.intercept,
+        by_row,
+        None if by_cell is None else by_cell.T,
+        weights.given,
+        groups.bounds,
+        input_rows=used.size,
+        order=groups.order,
+        codes={v.name: values[v.name].copy() for v in design.variables if v.is_factor},
+    )
+    labels = groups.labels
+    if not y.single:
+        keys = (key if isinstance(key, tuple) else (key,) for key in labels.tolist())
+        names = range(width) if y.names is None else y.names
+        labels = np.fromiter(((*key, name) for key in keys for name in names), dtype=object)
+    return Request(design, sample, labels, single=False)
+
+
+def _responses_of(formula: Formula, table: Table, y: Any) -> Responses:
+    if (y is None) != bool(formula.responses):
+        raise FormulaError("give the response once: on the left of ~, or as y=")
+    if y is not None:
+        return read_responses(y, table.rows)
+    names = [
+        given or label(node)
+        for given, node in zip(formula.response_names, formula.responses, strict=True)
+    ]
+    columns = [
+        numbers_of(evaluate.variable(node, table), f"the response {name!r}")
+        for node, name in zip(formula.responses, names, strict=True)
+    ]
+    if any(column.ndim != 1 for column in columns):
+        raise FormulaError("poly() cannot be a response")
+    values = (
+        np.array(columns, dtype=np.float64).T if formula.several else columns[0].astype(np.float64)
+    )
+    return read_responses(values, table.rows, "the response")._replace(
+        names=np.array(names, dtype=object)
+    )
+
+
+def _weights_of(weights: Any, shape: tuple[int, ...], table: Table | None = None) -> Weights:
+    if weights is None:
+        return Weights()
+    if isinstance(weights, str) and table is not None:
+        return read_weights(numbers_of(table[weights], f"the weights {weights!r}"), shape)
+    return read_weights(as_numbers(weights, "weights")[0], shape)
+
+
+def _variables_of(
+    formula: Formula, columns: list[Column], used: Flags, reference: Mapping[str, Any]
+) -> tuple[dict[int, Variable], dict[str, NDArray[Any]]]:
+    variables, values, factors = {}, {}, []
+    for k in sorted({k for term in formula.terms for k in term}):
+        node, column = formula.variables[k], columns[k]
+        name = label(node)
+        if isinstance(column, Categories):
+            aliases = [
+                name,
+                *(names_in(node) if node.kind == "call" and "factor" in node.text else ()),
+            ]
+            first = next((reference[alias] for alias in aliases if alias in reference), None)
+            variables[k], values[name] = as_factor(name, column, used, first)
+            factors += aliases
+        else:
+            variables[k], values[name] = as_numeric(name, column)
+            require_finite(f"the predictor {name!r}", values[name], used)
+    for name in reference:
+        if name not in factors:
+            raise ValueError(
+                f"reference= names {name!r}, which is no factor of the model. {suggestion(name, factors)}"
+            )
+    return variables, values
+
+
+def from_formula(
+    text: str,
+    data: Any,
+    y: Any,
+    weights: Any,
+    reference: Mapping[str, Any] | None,
+    by: str | Sequence[str] | None,
+) -> Request:
+    if not isinstance(text, str):
+        raise TypeError(f"the formula must be text such as 'y ~ x', not {type(text).__name__}")
+    if not isinstance(reference, Mapping | None):
+        raise TypeError("reference= maps factors to levels, as in reference={'group': 'control'}")
+    keys = [] if by is None else [by] if isinstance(by, str) else by
+    if by is not None and not (
+        isinstance(keys, list | tuple) and keys and all(isinstance(k, str) for k in keys)
+    ):
+        raise TypeError("by= takes a column's name, or a list of them")
+    table = Table(data)
+    has_dot = "." in text and "." in names_in(parse_formula(text)[1])
+    apart = {*keys, *([weights] if isinstance(weights, str) else [])}
+    formula = expand(
+        text, tuple(name for name in table.keys if name not in apart) if has_dot else ()
+    )
+    columns = [evaluate.variable(node, table) for node in formula.variables]
+    key_columns = [as_categories(table[key]) for key in keys]
+    responses = _responses_of(formula, table, y)
+    checked_weights = _weights_of(weights, responses.values.shape, table)
+    require_same_index(**table.labelled, y=y, weights=weights)
+
+    rows = len(responses.values)
+    incomplete = np.zeros(rows, dtype=np.bool_)
+    for column in [*columns, *key_columns]:
+        missing = missing_in(column)
+        incomplete |= missing if missing.ndim == 1 else missing.any(axis=0)
+    used = observed_rows(responses.values, checked_weights, ~incomplete)
+    variables, values = _variables_of(formula, columns, used, reference or {})
+    products = [tuple(variables[k] for k in term) for term in formula.terms]
+    design = Design(code_terms(products, formula.intercept), formula.intercept, formula.text)
+    require_room(design, rows)
+    if keys:
+        return _grouped(
+            design, values, responses, checked_weights, used, sort_into_groups(key_columns)
+        )
+    matrix = np.empty((design.width - design.intercept, rows))
+    fill_matrix(design, values, matrix)
+    matrix[:, incomplete] = np.nan
+    codes = {v.name: values[v.name] for v in design.variables if v.is_factor}
+    return _ungrouped(design, matrix.T[:, None, :], responses, checked_weights, used, codes)
+
+
+def numeric_design(names: Sequence[str], intercept: bool) -> Design:
+    if intercept not in (True, False):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}")
+    terms = tuple(Term((Variable(name),), (0,)) for name in names)
+    right = " + ".join(names if intercept else ["0", *names]) or "1"
+    return Design(terms, bool(intercept), f"~ {right}")
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"x{k + 1}" for k in range(count)]
+
+
+def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Request:
+    x, names = as_numbers(predictors, "X")
+    if x.ndim not in (1, 2):
+        raise ValueError(
+            f"X must be (rows,) or (rows, columns), but has shape {x.shape}. See also ols_stack."
+        )
+    x = x[:, None] if x.ndim == 1 else x
+    responses = read_responses(y, len(x))
+    checked_weights = _weights_of(weights, responses.values.shape)
+    require_same_index(X=predictors, y=y, weights=weights)
+    named = names is not None and all(isinstance(name, str) for name in names)
+    design = numeric_design(
+        list(names) if names is not None and named else _numbered(x.shape[1]), intercept
+    )
+    require_room(design, len(x))
+    all_finite = np.isfinite(x).all()
+    complete = np.ones(len(x), dtype=np.bool_) if all_finite else ~np.isnan(x).any(axis=1)
+    used = observed_rows(responses.values, checked_weights, complete)
+    for name, column in zip(() if all_finite else design.term_names, x.T, strict=False):
+        require_finite(f"the predictor {name!r}", column[None], used)
+    return _ungrouped(design, x.copy(order="K")[:, None, :], responses, checked_weights, used, {})
+
+
+def from_stack(designs: Any, y: Any, intercept: bool, weights: Any) -> Request:
+    x, values = as_numbers(designs, "X")[0], as_numbers(y, "y")[0]
+    if x.ndim not in (2, 3) or values.shape != x.shape[:2]:
+        raise ValueError(
+            "ols_stack takes X as (replicates, rows, columns) and y as (replicates, rows), "
+            f"but they have shapes {x.shape} and {values.shape}"
+        )
+    x = x[:, :, None] if x.ndim == 2 else x
+    responses = read_responses(values.T, None)
+    checked_weights = Weights()
+    if weights is not None:
+        given = as_numbers(weights, "weights")[0]
+        if given.shape not in (values.shape, values.shape[1:]):
+            raise ValueError(
+                f"weights must have shape {values.shape[1:]} or {values.shape}, not {given.shape}"
+            )
+        checked_weights = read_weights(given.T, responses.values.shape)
+    design = numeric_design(_numbered(x.shape[2]), intercept)
+    require_room(design, x.shape[1])
+    every_row = np.ones(x.shape[1], dtype=np.bool_)
+    return _ungrouped(
+        design, x.transpose(1, 0, 2), responses, checked_weights, every_row, {}, stacked=True
+    )

@@ -1,0 +1,329 @@
+"""Whatever users hold their data in becomes NumPy numbers, or codes and levels."""
+
+import decimal
+import difflib
+import numbers
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels.jit import Flags, Floats, Slots
+from ..kernels.views import READABLE
+
+_NUMBER_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
+_DENSE_RANGE = 4
+
+
+class Categories(NamedTuple):
+    """Each row's position in ``levels``, or -1 where it is missing."""
+
+    codes: Slots
+    levels: NDArray[Any]
+
+
+class Unusable(NamedTuple):
+    """A column that can group rows but is neither numbers nor a factor."""
+
+    values: Any
+    reason: str
+
+
+Column = NDArray[Any] | Categories | Unusable
+
+
+def is_pandas(value: Any, *kinds: str) -> bool:
+    """Whether a value is of some pandas types, without importing pandas to ask."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, kind) for kind in kinds))
+
+
+def _from_other_library(value: Any) -> Any:
+    """A narwhals frame or series for Polars and Arrow objects, else None."""
+    if type(value).__module__.partition(".")[0] not in ("polars", "pyarrow", "narwhals"):
+        return None
+    import narwhals
+
+    if type(value).__module__.startswith("pyarrow") and not hasattr(value, "column_names"):
+        value = sys.modules["pyarrow"].chunked_array(getattr(value, "chunks", [value]), value.type)
+    wrapped = narwhals.from_native(value, allow_series=True)
+    if isinstance(wrapped, narwhals.LazyFrame):
+        raise TypeError("a lazy frame has no rows yet; call .collect() on it first")
+    return wrapped
+
+
+def require_same_index(**inputs: Any) -> None:
+    """Rows are matched by position, so labels that disagree would be silently mismatched."""
+    labelled = [
+        (name, x.index) for name, x in inputs.items() if is_pandas(x, "Series", "DataFrame")
+    ]
+    for name, index in labelled[1:]:
+        first, expected = labelled[0]
+        if len(index) == len(expected) and not index.equals(expected):
+            raise ValueError(
+                f"{name} and {first} have different pandas indexes. Align them, as with "
+                f"{name}.loc[{first}.index], or pass .to_numpy() to match rows by position."
+            )
+
+
+def factorised(values: Any) -> Categories:
+    """Code the distinct values in sorted order."""
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.size:
+        least = int(values.min())
+        if int(values.max()) - least < min(_DENSE_RANGE * values.size, 2**31 - 1):
+            offsets = np.subtract(values, least, dtype=np.int64)
+            seen = np.bincount(offsets) > 0
+            ranks = np.cumsum(seen, dtype=np.int32) - 1
+            return Categories(ranks[offsets], np.flatnonzero(seen) + least)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "U":
+        levels, codes = np.unique(values, return_inverse=True)
+        return Categories(codes.astype(np.int32), levels.astype(object))
+    import pandas as pd
+
+    codes, found = pd.factorize(values, sort=True)
+    numeric = getattr(found.dtype, "kind", "O") in "iuf"
+    return Categories(
+        codes.astype(np.int32), np.asarray(found if numeric else pd.Index(found).astype(object))
+    )
+
+
+def _from_objects(values: NDArray[Any]) -> Column:
+    import pandas as pd
+
+    missing = pd.isna(values)
+    types = set(map(type, values[~missing]))
+    if types and all(issubclass(kind, str | bool | np.bool_) for kind in types):
+        if len({issubclass(kind, str) for kind in types}) == 1:
+            return factorised(values)
+    elif all(issubclass(kind, _NUMBER_TYPES) for kind in types):
+        return np.where(missing, np.nan, values).astype(np.float64)
+    held = " and ".join(sorted(kind.__name__ for kind in types))
+    return Unusable(values, f"holds {held} values")
+
+
+def _from_array(values: NDArray[Any]) -> Column:
+    if isinstance(values, np.ma.MaskedArray):
+        numeric = values.dtype.kind in "fiu"
+        filled = values.data.astype(np.float64 if numeric else object)
+        filled[np.ma.getmaskarray(values)] = np.nan
+        values = filled
+    kind = values.dtype.kind
+    if kind in "fiu":
+        return values if values.dtype in READABLE else values.astype(np.float64)
+    if kind == "b":
+        return Categories(values.astype(np.int32), np.array([False, True]))
+    if kind in "US":
+        return factorised(values.astype(str))
+    if kind in "OT":
+        return _from_objects(values.astype(object, copy=False))
+    return Unusable(values, f"has type {values.dtype}")
+
+
+def _from_pandas(series: Any) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return _from_array(series.to_numpy())
+    if is_pandas(dtype, "CategoricalDtype"):
+        categorical = getattr(series, "array", series)
+        return Categories(categorical.codes.astype(np.int32), dtype.categories.to_numpy(object))
+    if is_pandas(dtype, "StringDtype"):
+        return factorised(series)
+    if dtype.kind in "fiu":
+        if dtype.kind != "f" and not series.isna().any():
+            return np.asarray(series.to_numpy(getattr(dtype, "numpy_dtype", np.int64)))
+        return np.asarray(series.to_numpy(np.float64, na_value=np.nan))
+    return _from_objects(series.to_numpy(object))
+
+
+def _from_narwhals(series: Any) -> Column:
+    import narwhals
+
+    if series.dtype.is_numeric():
+        exact = series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count())
+        return _from_array((series if exact else series.cast(narwhals.Float64)).to_numpy())
+    declared = series.dtype == narwhals.Enum or (
+        series.dtype == narwhals.Categorical and series.implementation.is_pyarrow()
+    )
+    if declared and series.implementation.is_pyarrow():
+        return _from_pandas(series.to_native().to_pandas())
+    if not (declared or series.dtype in (narwhals.String, narwhals.Categorical)):
+        return _from_array(series.to_numpy())
+    text = series.cast(narwhals.String)
+    levels = (
+        list(series.dtype.categories) if declared else sorted(text.drop_nulls().unique().to_list())
+    )
+    codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int32)
+    return Categories(
+        codes.fill_null(-1).to_numpy().astype(np.int32), np.array(levels, dtype=object)
+    )
+
+
+def _as_array(values: Any, what: str) -> NDArray[Any]:
+    if hasattr(values, "toarray"):
+        raise TypeError(f"{what} is a sparse matrix; pass {what}.toarray()")
+    try:
+        array = np.asanyarray(values)
+    except ValueError as error:
+        raise ValueError(f"{what} is not rectangular: its rows differ in length") from error
+    if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
+        objects = np.array(values, dtype=object)  # NumPy would turn NaN and 1 into text
+        if not all(isinstance(value, str) for value in objects.flat):
+            return objects
+    return array if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
+
+
+def as_column(values: Any, what: str) -> Column:
+    if is_pandas(values, "Series", "Index", "Categorical") or is_pandas(
+        getattr(values, "dtype", None), "StringDtype"
+    ):
+        return _from_pandas(values)
+    other = _from_other_library(values)
+    array = _as_array(values, what) if other is None else other
+    if len(array.shape) != 1:
+        raise ValueError(f"{what} must be one column, but has shape {array.shape}")
+    return _from_array(array) if other is None else _from_narwhals(other)
+
+
+def length(column: Column) -> int:
+    return len(column if isinstance(column, np.ndarray) else column[0])
+
+
+def missing_in(column: Column) -> Flags:
+    if isinstance(column, Categories):
+        return column.codes < 0
+    if isinstance(column, Unusable):
+        import pandas as pd
+
+        return np.asarray(pd.isna(column.values))
+    return np.isnan(column)  # type: ignore[no-any-return]
+
+
+def as_categories(column: Column) -> Categories:
+    if isinstance(column, Categories):
+        return column
+    return factorised(column.values if isinstance(column, Unusable) else column)
+
+
+def numbers_of(column: Column, what: str) -> NDArray[Any]:
+    """A column's numbers, where true and false count as 1 and 0."""
+    if isinstance(column, np.ndarray):
+        return column
+    if isinstance(column, Unusable):
+        raise TypeError(f"{what} {column.reason}; convert it to numbers, or use it as a factor")
+    if all(isinstance(level, bool | np.bool_) for level in column.levels):
+        values: Floats = np.append(column.levels.astype(np.float64), np.nan)[column.codes]
+        return values
+    words = [
+        level for level in column.levels if not str(level).lstrip("-").replace(".", "", 1).isdigit()
+    ]
+    example = (words or column.levels)[0]
+    raise TypeError(f"{what} must be numbers, but holds text or categories such as {example!r}")
+
+
+class Table:
+    """The columns of a pandas, Polars or Arrow table, a record array or a dict."""
+
+    def __init__(self, data: Any) -> None:
+        other = _from_other_library(data)
+        self.data = data
+        if other is not None and hasattr(other, "columns"):
+            keys = other.columns
+        elif isinstance(data, Mapping) or is_pandas(data, "DataFrame"):
+            keys = list(data.keys())
+        elif isinstance(data, np.ndarray) and data.dtype.names:
+            keys = data.dtype.names
+        else:
+            raise TypeError(
+                f"data must be a pandas, Polars or Arrow table or a dict of columns, not "
+                f"{type(data).__name__}. For arrays use fastanova.ols."
+            )
+        self.keys = {str(key): key for key in keys}
+        self.rows: int | None = None if isinstance(data, Mapping) else len(data)
+        self.labelled: dict[str, Any] = {"data": data}
+        self._read: dict[str, Column] = {}
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._read:
+            self._read[name] = self._column(name)
+        return self._read[name]
+
+    def _column(self, name: str) -> Column:
+        if name not in self.keys:
+            raise ValueError(
+                f"the data has no column {name!r}. {suggestion(name, list(self.keys))}"
+            )
+        values = self.data[self.keys[name]]
+        if is_pandas(values, "DataFrame"):
+            raise ValueError(f"the data has {values.shape[1]} columns named {name!r}; rename them")
+        if isinstance(self.data, Mapping):
+            self.labelled[f"data[{name!r}]"] = values
+        column = as_column(values, f"column {name!r}")
+        if self.rows not in (None, length(column)):
+            raise ValueError(
+                f"column {name!r} has {length(column)} rows, but others have {self.rows}"
+            )
+        self.rows = length(column)
+        return column
+
+
+def suggestion(wanted: object, known: list[str]) -> str:
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(str(wanted).lower(), by_lower, n=1)
+    if close:
+        return f"Did you mean {by_lower[close[0]]!r}?"
+    return f"There are: {', '.join(map(repr, known[:10])) or 'none'}{', ...' * (len(known) > 10)}."
+
+
+def as_numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """An array that kernels can read, copied only if it must be, and its columns' names."""
+    if (
+        isinstance(values, np.ndarray)
+        and type(values) is not np.ma.MaskedArray
+        and values.dtype in READABLE
+    ):
+        return np.asarray(values), None
+    other = _from_other_library(values)
+    if is_pandas(values, "Series") or (other is not None and not hasattr(other, "columns")):
+        name = getattr(values, "name", None)
+        return numbers_of(as_column(values, what), what), None if name in (None, "") else _labels(
+            [name]
+        )
+    if isinstance(values, Mapping) or other is not None or is_pandas(values, "DataFrame"):
+        return _frame_numbers(values, what)
+    array = _as_array(values, what)
+    if array.dtype in READABLE and not np.ma.is_masked(array):
+        return np.asarray(array), None
+    return numbers_of(_from_array(array.ravel()), what).reshape(array.shape), None
+
+
+def _labels(names: Any) -> NDArray[Any]:
+    return np.fromiter(names, dtype=object, count=len(names))
+
+
+def _frame_numbers(frame: Any, what: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    if is_pandas(frame, "DataFrame"):
+        names, whole = frame.columns.to_numpy(), frame.to_numpy()
+        columns = (series for _, series in frame.items())
+    else:
+        names = _labels(
+            list(frame)
+            if isinstance(frame, Mapping)
+            else getattr(frame, "column_names", None) or frame.columns
+        )
+        numeric = hasattr(frame, "dtypes") and all(kind.is_numeric() for kind in set(frame.dtypes))
+        whole = frame.to_numpy() if numeric else None
+        columns = (frame[name] for name in names)
+        if isinstance(frame, Mapping):
+            require_same_index(**{f"{what}[{name!r}]": frame[name] for name in names})
+    if whole is not None and whole.dtype in READABLE:
+        return whole, names
+    described = [f"column {name!r} of {what}" for name in names]
+    parts = [
+        numbers_of(as_column(column, text), text)
+        for column, text in zip(columns, described, strict=True)
+    ]
+    if len({len(part) for part in parts}) != 1:
+        raise ValueError(f"{what} must have at least one column, and all of one length")
+    return np.array(parts, dtype=np.float64).T, names

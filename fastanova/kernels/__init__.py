@@ -1,0 +1,1 @@
+"""Numba kernels: arrays in, arrays filled. They allocate nothing and raise nothing."""

@@ -1,0 +1,279 @@
+"""Factor one design: Cholesky of its Gram matrix, both in double-double.
+
+Squaring the condition number costs nothing that matters at 32 digits, so this one method
+is more accurate than a float64 QR on every design that float64 can hold.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .extended import (
+    at,
+    clear,
+    divided,
+    inner,
+    minus_product,
+    negated,
+    plus,
+    plus_product,
+    put,
+    root,
+    settled,
+    weighted_dot,
+)
+from .jit import Flags, Floats, helper, inlined, kernel, padded, scratch
+from .lanes import (
+    HALVINGS,
+    LANES,
+    from_leading_bits,
+    lane,
+    leading_bits,
+    load,
+    present,
+    set_bits,
+    splat,
+    sqrt,
+    store,
+    unzip,
+    where,
+)
+from .results import BAD_WEIGHT, INFINITE_PREDICTOR, Factors
+from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
+from .views import Problems, copy_rows, locate, offset_of
+
+CHUNK = 1024  # rows of every column that stay in cache together
+_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
+
+
+class Factor(NamedTuple):
+    """A design and its factor. Column j holds ``x_j * scales[j] - shifts[j]``, exactly.
+
+    After the p design columns comes a column of ones, whose ``kept`` says whether the
+    design spans it. Rows that do not count are zero. ``involved`` marks the columns that
+    take part in the aliasing of a ``wanted`` one.
+    """
+
+    columns: Floats
+    weights: Floats
+    scales: Floats
+    shifts: Floats
+    norms: Floats
+    upper: Floats
+    coef: Floats
+    kept: Flags
+    wanted: Flags
+    involved: Flags
+
+
+def new_factor(rows: int, columns: int, values: Floats | None = None) -> Factor:
+    rows, size = padded(rows, LANES), columns + 1
+    return Factor(
+        scratch(size, rows) if values is None else values,
+        np.zeros(rows),
+        *np.zeros((3, size)),
+        np.zeros((size, size, 2)),
+        np.zeros((size, 2)),
+        *np.zeros((3, size), dtype=np.bool_),
+    )
+
+
+@inlined
+def inverse_power_of_two(size: float) -> float:
+    """A power of two that brings a positive size near 1."""
+    exponent = min(leading_bits(size, _MANTISSA_BITS), 2.0 * _EXPONENT_BIAS - 1.0)
+    return from_leading_bits(2.0 * _EXPONENT_BIAS - exponent, _MANTISSA_BITS)  # type: ignore[no-any-return]
+
+
+@helper
+def condition(values: Floats, weights: Floats, rows: int, may_shift: bool) -> tuple[float, float]:
+    """Scale and shift a column without rounding. The scale is 0 if a value is infinite."""
+    low, high = splat(np.inf), splat(-np.inf)
+    for i in range(0, rows, LANES):
+        value = where(load(weights, i) > 0.0, load(values, i), np.nan)
+        low, high = min(low, value), max(high, value)
+    for _ in range(HALVINGS):
+        lows, highs = unzip(low), unzip(high)
+        low, high = min(lows[0], lows[1]), max(highs[0], highs[1])
+    least, most = lane(low, 0), lane(high, 0)
+    size = max(-least, most)
+    if size == np.inf:
+        return 0.0, 0.0
+    scale = inverse_power_of_two(size) if size > 0.0 else 1.0
+    shift = 0.0
+    # Numbers within a factor of two subtract exactly, and only they need a shift.
+    if may_shift and size > 0.0:
+        if 0.0 < most <= 2.0 * least:
+            shift = least * scale
+        elif 0.0 > least >= 2.0 * most:
+            shift = most * scale
+    for i in range(0, rows, LANES):
+        store(where(load(weights, i) > 0.0, load(values, i) * scale - shift, 0.0), values, i)
+    return scale, shift
+
+
+@helper
+def drop_missing(values: Floats, weights: Floats, rows: int) -> None:
+    for i in range(0, rows, LANES):
+        store(where(present(load(values, i)), load(weights, i), 0.0), weights, i)
+
+
+@helper
+def copy_design(problems: Problems, j: int, columns: Floats) -> None:
+    """Copy a problem's design columns, with the intercept's."""
+    response, first, rows = locate(problems, j)
+    x, intercept = problems.x, problems.intercept
+    for i in range(0, rows * intercept, LANES):
+        store(1.0, columns, 0, i)
+    for i in range(0, rows, CHUNK):
+        for a in range(problems.columns - intercept):
+            start = offset_of(x, response, first + i) + a * x.column_step
+            copy_rows(x, start, min(CHUNK, rows - i), columns[a + intercept, i:])
+
+
+@kernel
+def load_design(problems: Problems, j: int, response: Floats, factor: Factor) -> int:
+    """Load a problem's design, without the rows where ``response``, unless empty, is NaN.
+
+    Returns the number of rows that count, or the negative of a status.
+    """
+    column, first, rows = locate(problems, j)
+    columns, weights, p = factor.columns, factor.weights, problems.columns
+    copy_rows(problems.weights, offset_of(problems.weights, column, first), rows, weights)
+    for i in range(0, rows, LANES):
+        weight = load(weights, i)
+        if set_bits((weight < 0.0) | (weight == np.inf)):
+            return -BAD_WEIGHT
+        store(where(weight > 0.0, weight, 0.0), weights, i)
+        store(1.0, columns, p, i)
+    copy_design(problems, j, columns)
+    for a in range(problems.intercept, p):
+        drop_missing(columns[a], weights, rows)
+    if response.size:
+        drop_missing(response, weights, rows)
+    for a in range(p + 1):
+        may_shift = problems.intercept == 1 and 0 < a < p
+        factor.scales[a], factor.shifts[a] = condition(columns[a], weights, rows, may_shift)
+        if factor.scales[a] == 0.0:
+            return -INFINITE_PREDICTOR
+    count = 0
+    for i in range(rows):
+        count += weights[i] > 0.0
+    return count
+
+
+@helper
+def add_products(
+    factor: Factor, count: int, values: Floats, start: int, stop: int, sums: Floats
+) -> None:
+    """Add the weighted products of ``values`` with the first ``count`` columns to ``sums``."""
+    for k in range(count):
+        product = weighted_dot(factor.weights, factor.columns[k], values, start, stop)
+        put(plus(at(sums, k), product), sums, k)
+
+
+@kernel
+def fill_gram(factor: Factor, count: int, start: int, stop: int, gram: Floats) -> None:
+    """The Gram matrix of the first ``count`` columns, over some of the rows."""
+    for j in range(gram.shape[0]):
+        clear(gram[j])
+    for first in range(start, stop, CHUNK):
+        for j in range(count):
+            add_products(factor, j + 1, factor.columns[j], first, min(first + CHUNK, stop), gram[j])
+
+
+@kernel
+def add_gram(part: Floats, gram: Floats) -> None:
+    for j in range(gram.shape[0]):
+        for k in range(j + 1):
+            put(plus(at(gram[j], k), at(part[j], k)), gram[j], k)
+
+
+@helper
+def solve_unshifted(factor: Factor, count: int, coef: Floats) -> None:
+    """Turn coordinates on the first ``count`` columns into coefficients of them unshifted."""
+    back_solve(factor.upper, factor.kept, count, coef)
+    for k in range(1, count):
+        if factor.shifts[k] != 0.0:
+            put(minus_product(at(coef, 0), at(coef, k), (factor.shifts[k], 0.0)), coef, 0)
+
+
+@kernel
+def decompose(factor: Factor, intercept: int) -> int:
+    """Turn the Gram matrix in ``factor.upper`` into its factor, and return the rank.
+
+    With an intercept the last column, being the first again, needs no products.
+    """
+    upper, kept, coef, norms = factor.upper, factor.kept, factor.coef, factor.norms
+    p = kept.size - 1
+    total_weight = upper[0, 0, 0]
+    rank = 0
+    for j in range(p + 1):
+        factor.involved[j] = False
+    for j in range(p + 1 - intercept):
+        column, shift, square = upper[j], factor.shifts[j], at(upper[j], j)
+        norms[j] = sqrt(square[0] + shift * (2.0 * column[0, 0] + shift * total_weight))
+        forward_solve(upper, kept, j, column)
+        residual = root(plus(square, negated(inner(column, column, j))))
+        for k in range(j):
+            put(at(column, k), coef, k)
+        put(minus_product(at(coef, 0), at(upper[0], 0), (-shift, 0.0)), coef, 0)
+        solve_unshifted(factor, j, coef)
+        tolerance = ALIASED_BELOW * rounding_level(norms[j], coef, norms, j)
+        kept[j] = residual[0] > tolerance
+        put(residual if kept[j] else (0.0, 0.0), column, j)
+        if j < p:
+            rank += kept[j]
+            if factor.wanted[j] and not kept[j]:
+                for k in range(j):
+                    factor.involved[k] |= abs(coef[k, 0]) * norms[k] > tolerance
+    if intercept:
+        put(at(upper[0], 0), upper[p], 0)
+        norms[p] = norms[0]
+    kept[p] = intercept == 1 or not kept[p]
+    return rank
+
+
+@kernel
+def save_factor(factor: Factor, factors: Factors, slot: int) -> None:
+    """Store the factor of the design in its own units."""
+    p = factor.kept.size - 1
+    for j in range(p + 1):
+        factors.kept[slot, j] = factor.kept[j]
+        for k in range(min(j + 1, p) if j < p or factor.kept[p] else 0):
+            value = at(factor.upper[j], k)
+            if k == 0:
+                value = minus_product(value, at(factor.upper[0], 0), (-factor.shifts[j], 0.0))
+            put(
+                (value[0] / factor.scales[j], value[1] / factor.scales[j]),
+                factors.upper[slot, j],
+                k,
+            )
+
+
+@kernel
+def fill_basis(
+    factor: Factor, start: int, stop: int, wide: Floats, basis: Floats, slack: Floats
+) -> None:
+    """Fill ``basis`` with X / R, and ``slack`` with one minus each row's leverage.
+
+    Every element is right to its last bit, however ill-conditioned the design.
+    ``wide`` is scratch of shape (p, 2, LANES).
+    """
+    zero = splat(0.0)
+    for i in range(start, stop, LANES):
+        squares = (zero, zero)
+        for j in range(factor.kept.size - 1):
+            column, value = factor.upper[j], (zero, zero)
+            if factor.kept[j]:
+                value = (load(factor.columns, j, i), zero)
+                for k in range(j):
+                    earlier = (load(wide, k, 0), load(wide, k, 1))
+                    value = plus_product(value, earlier, negated(at(column, k)))
+                value = divided(settled(value), at(column, j))
+                squares = plus_product(squares, value, value)
+            store(value[0], wide, j, 0)
+            store(value[1], wide, j, 1)
+            store(value[0], basis, j, i)
+        rest = plus_product((splat(1.0), zero), squares, (-load(factor.weights, i), zero))
+        store(rest[0] + rest[1], slack, i)

@@ -1,0 +1,165 @@
+"""Turn a question about design columns into rows that act on the effects.
+
+A row has p entries, and then its lift: what it gains when the response rises by one. So
+its value for a response is ``row[:p] @ effects + row[p] * mean``. All of this is done in
+double-double, once for each factor, so the rows are right whatever the conditioning.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .extended import add_multiple, at, clear, divided, inner, negated, put, root
+from .factorise import inverse_power_of_two
+from .jit import Flags, Floats, Ints, helper, kernel
+from .results import Factors
+from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
+
+ADJUSTED, LATER = -2, -1
+
+
+class Question(NamedTuple):
+    """Enter some columns in ``order``: what does each add to those before it?
+
+    ``owners`` has, for each, the term that gets the credit, ``ADJUSTED`` (these come
+    first) or ``LATER``. Column c is the design's column c, or if ``coding`` has rows,
+    ``coding[c]`` times the design's columns. Column p is a constant.
+    """
+
+    order: Ints
+    owners: Ints
+    coding: Floats
+
+
+class Rows(NamedTuple):
+    """Rows, the last column's first, each with its owner, or with the size it was cut from."""
+
+    values: Floats
+    owners: Ints
+    sizes: Floats
+
+
+class Work(NamedTuple):
+    vectors: Floats
+    upper: Floats
+    coef: Floats
+    norms: Floats
+    kept: Flags
+
+
+def new_rows(p: int, count: int) -> Rows:
+    return Rows(np.zeros((count, p + 1)), np.zeros(count, dtype=np.int64), np.zeros(count))
+
+
+def new_work(p: int, count: int) -> Work:
+    vectors, upper, coef = (
+        np.zeros((count, p, 2)),
+        np.zeros((count, count, 2)),
+        np.zeros((count, 2)),
+    )
+    return Work(vectors, upper, coef, np.zeros(count), np.zeros(count, dtype=np.bool_))
+
+
+@helper
+def _rescale(vector: Floats) -> float:
+    """Multiply by a power of two, which is returned, so that squares cannot overflow."""
+    size = 0.0
+    for k in range(vector.shape[0]):
+        size = max(size, abs(vector[k, 0]))
+    scale = inverse_power_of_two(size) if size > 0.0 else 1.0
+    for k in range(vector.shape[0]):
+        put((vector[k, 0] * scale, vector[k, 1] * scale), vector, k)
+    return scale
+
+
+@helper
+def _orthonormalise(work: Work, j: int, may_drop: bool) -> bool:
+    """One step of modified Gram-Schmidt. Returns whether vector j adds a direction."""
+    vector, column = work.vectors[j], work.upper[j]
+    p = vector.shape[0]
+    _rescale(vector)
+    work.norms[j] = root(inner(vector, vector, p))[0]
+    for k in range(j):
+        overlap = inner(work.vectors[k], vector, p) if work.kept[k] else (0.0, 0.0)
+        if overlap[0] != 0.0:
+            add_multiple(vector, negated(overlap), work.vectors[k], p)
+        put(overlap, column, k)
+        put(overlap, work.coef, k)
+    length = root(inner(vector, vector, p))
+    put(length, column, j)
+    work.kept[j] = True
+    if may_drop:
+        back_solve(work.upper, work.kept, j, work.coef)
+        work.kept[j] = length[0] > ALIASED_BELOW * rounding_level(
+            work.norms[j], work.coef, work.norms, j
+        )
+    for k in range(p if work.kept[j] else 0):
+        put(divided(at(vector, k), length), vector, k)
+    return work.kept[j]  # type: ignore[no-any-return]
+
+
+@helper
+def _unit_vector(column: int, vector: Floats) -> None:
+    clear(vector)
+    vector[column, 0] = 1.0
+
+
+@helper
+def _save_row(vector: Floats, ones: Floats, row: Floats) -> None:
+    p = vector.shape[0]
+    for k in range(p):
+        row[k] = vector[k, 0]
+    row[p] = inner(vector, ones, p)[0]
+
+
+@kernel
+def question_rows(factors: Factors, slot: int, question: Question, work: Work, rows: Rows) -> int:
+    """Fill orthonormal rows for the directions that columns add, and return their number."""
+    upper, kept = factors.upper[slot], factors.kept[slot]
+    order, owners = question.order, question.owners
+    p, size = kept.size - 1, order.size
+    in_order = full_rank = question.coding.size == 0 and size == p
+    for c in range(min(size, p)):
+        in_order &= order[c] == c
+        full_rank &= kept[c]
+
+    if not (in_order or full_rank):
+        for c in range(size):
+            clear(work.vectors[c])
+            for k in range(p + 1):
+                share = (
+                    question.coding[order[c], k] if question.coding.size else 1.0 * (k == order[c])
+                )
+                if share != 0.0:
+                    add_multiple(work.vectors[c], (share, 0.0), upper[k], p)
+            _orthonormalise(work, c, True)
+
+    count = 0
+    for c in range(size - 1, -1, -1):
+        if owners[c] == ADJUSTED:
+            break
+        place = count if in_order or full_rank else c
+        if in_order:
+            _unit_vector(c, work.vectors[place])
+        elif full_rank:
+            # The rows of the inverse factor span what the other columns do not.
+            _unit_vector(order[c], work.vectors[place])
+            forward_solve(upper, kept, p, work.vectors[place])
+            _orthonormalise(work, place, False)
+        if kept[c] if in_order else work.kept[place]:
+            _save_row(work.vectors[place], upper[p], rows.values[count])
+            rows.owners[count] = owners[c]
+            count += 1
+    return count
+
+
+@kernel
+def coefficient_rows(factors: Factors, slot: int, work: Work, rows: Rows) -> None:
+    """Fill the rows whose values, times ``rows.sizes``, are the coefficients."""
+    upper, kept, vector = factors.upper[slot], factors.kept[slot], work.vectors[0]
+    p = kept.size - 1
+    for a in range(p):
+        _unit_vector(a, vector)
+        forward_solve(upper, kept, p, vector)
+        rows.sizes[a] = 1.0 / _rescale(vector) if kept[a] else np.nan
+        _save_row(vector, upper[p], rows.values[a])

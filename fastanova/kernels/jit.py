@@ -1,0 +1,83 @@
+"""The compiler options of every kernel, and the array types that kernels take.
+
+No fastmath flag is ever set: they erase compensated sums and NaN checks. Vectors and
+fused multiply-adds are asked for by name instead (see ``lanes``).
+"""
+
+import contextlib
+import math
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Slots = NDArray[np.int32]
+Flags = NDArray[np.bool_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Without Numba's runtime there is no reference counting, which would otherwise cost
+# more than the arithmetic in a small helper.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_CACHE_LINE_FLOATS = 8
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_BUILD = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK else ''}"
+
+ENTRY_POINTS: list[Any] = []
+
+
+def _compiled(function: _Function, **options: bool) -> Any:
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    resolve = dispatcher.get_call_template
+    # Otherwise each constant that a caller passes gets a compiled copy of its own.
+    dispatcher.get_call_template = lambda types, named: resolve(
+        tuple(map(numba.types.unliteral, types)), named
+    )
+    return dispatcher
+
+
+def helper(function: _Function) -> _Function:
+    """Compile a function that only other kernels call."""
+    return cast(_Function, _compiled(function, no_cpython_wrapper=True))
+
+
+def inlined(function: _Function) -> _Function:
+    """Compile a helper into its callers, so that its vectors stay in registers."""
+    return cast(_Function, _compiled(function, no_cpython_wrapper=True, forceinline=True))
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile, on first use, a function that Python calls without the GIL.
+
+    Callers must always pass the same types: two processes that save different
+    signatures at once can corrupt Numba's cache.
+    """
+    # Numba notices edits only to the function's own file. The name is part of the
+    # cache's key, so this makes an edit to any kernel invalidate them all.
+    function.__qualname__ += f"_{_BUILD}"
+    dispatcher = _compiled(function, nogil=True)
+    with contextlib.suppress(RuntimeError):  # nowhere writable: compile in each process
+        dispatcher.enable_caching()
+    ENTRY_POINTS.append(dispatcher)
+    return cast(_Function, dispatcher)
+
+
+@register_jitable(**_OPTIONS)
+def padded(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple
+
+
+def scratch(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    block = np.zeros(size + _CACHE_LINE_FLOATS)
+    start = -block.ctypes.data // block.itemsize % _CACHE_LINE_FLOATS
+    return block[start : start + size].reshape(shape)

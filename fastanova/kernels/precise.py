@@ -1,0 +1,285 @@
+"""Fit responses one at a time in double-double: the route that settles every hard case."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .extended import (
+    add_multiple,
+    at,
+    clear,
+    divided,
+    inner,
+    minus_product,
+    negated,
+    plus,
+    plus_product,
+    put,
+    root,
+    two_sum,
+    weighted_dot,
+)
+from .factorise import (
+    CHUNK,
+    Factor,
+    add_products,
+    condition,
+    decompose,
+    fill_basis,
+    fill_gram,
+    load_design,
+    new_factor,
+    save_factor,
+    solve_unshifted,
+)
+from .jit import Floats, Ints, helper, inlined, kernel, padded, scratch
+from .lanes import LANES, Lanes, load, present, set_bits, splat, sqrt, store, where
+from .results import (
+    ALIASED,
+    CONSTANT,
+    NEEDS_OWN_FACTOR,
+    NO_RESIDUAL_DF,
+    NON_FINITE,
+    PERFECT_FIT,
+    Factors,
+    Results,
+)
+from .triangle import EPSILON, EXACT_BELOW, back_solve, forward_solve, rounding_level
+from .views import Problems, copy_rows, locate, offset_of
+
+# Under this many rounding levels, a difference of 32-digit squares has fewer than 15 digits.
+_RESUM_BELOW = 1e9
+_UNIT_LEVERAGE_SLACK = 1e-14
+
+
+class Response(NamedTuple):
+    """Scratch for one response: its values, its effects and its coefficients."""
+
+    values: Floats
+    effects: Floats
+    coef: Floats
+
+
+class Sandwich(NamedTuple):
+    """Scratch for a robust covariance: ``meat.columns`` is the orthonormal basis."""
+
+    cov: int
+    meat: Factor
+    slack: Floats
+    wide: Floats
+
+
+def new_response(rows: int, columns: int) -> Response:
+    return Response(np.zeros(padded(rows, LANES)), *np.zeros((2, columns + 1, 2)))
+
+
+def new_sandwich(cov: int, basis: Floats, slack: Floats, columns: int) -> Sandwich:
+    return Sandwich(cov, new_factor(slack.size, columns, basis), slack, scratch(columns, 2, LANES))
+
+
+@helper
+def subtract_fit(
+    values: Floats, offset: float, columns: Floats, coef: Floats, count: int, rows: int
+) -> None:
+    """Take ``offset + coef @ columns`` from the values, rounding only the result."""
+    zero = splat(0.0)
+    for i in range(0, rows, LANES):
+        rest = two_sum(load(values, i), splat(-offset))
+        for a in range(count):
+            rest = plus_product(rest, (load(columns, a, i), zero), negated(at(coef, a)))
+        store(rest[0] + rest[1], values, i)
+
+
+@helper
+def _residual_norm(factor: Factor, response: Response, rows: int) -> float:
+    """Overwrite the values with their residuals, and return their norm."""
+    p, coef = factor.kept.size - 1, response.coef
+    for k in range(p):
+        put(at(response.effects, k), coef, k)
+    back_solve(factor.upper, factor.kept, p, coef)
+    subtract_fit(response.values, 0.0, factor.columns, coef, p, rows)
+    return root(weighted_dot(factor.weights, response.values, response.values, 0, rows))[0]  # type: ignore[no-any-return]
+
+
+@helper
+def _solve(
+    factor: Factor,
+    intercept: int,
+    rows: int,
+    n: int,
+    response: Response,
+    want_residuals: bool,
+    results: Results,
+    j: int,
+    refined: Floats,
+) -> tuple[float, float]:
+    """Fit the loaded response as response ``j``, with its coefficients in ``refined``.
+
+    Returns its residual norm (0 for an exact fit) and rounding level, as scaled.
+    """
+    values, effects, coef = response
+    p = factor.kept.size - 1
+    centred, ones = factor.kept[p], factor.upper[p]
+    results.n[j] = n
+    scale, shift = condition(values, factor.weights, rows, centred)
+    if scale == 0.0:
+        results.status[j] = NON_FINITE
+        results.mean[j] = results.unit[j] = np.nan
+        for k in range(p):
+            results.effects[k, j] = refined[k] = np.nan
+        return 0.0, 0.0
+
+    clear(effects)
+    square = (0.0, 0.0)
+    for first in range(0, rows, CHUNK):
+        last = min(first + CHUNK, rows)
+        add_products(factor, p + 1 - intercept, values, first, last, effects)
+        square = plus(square, weighted_dot(factor.weights, values, values, first, last))
+    total = at(effects, 0 if intercept else p)
+    total_weight = inner(ones, ones, p) if centred else (factor.norms[p] ** 2, 0.0)
+    average = divided(total, total_weight)
+    mean = shift + average[0]
+    norm = sqrt(square[0] + shift * (2.0 * total[0] + shift * total_weight[0]))
+    spread = root(minus_product(square, total, average))[0] if centred else norm
+    constant = spread <= EXACT_BELOW * EPSILON * (norm + abs(mean) * factor.norms[p])
+
+    forward_solve(factor.upper, factor.kept, p, effects)
+    residual = root(plus(square, negated(inner(effects, effects, p))))[0]
+    for k in range(p):
+        put((0.0, 0.0) if constant else at(effects, k), coef, k)
+    add_multiple(coef, (mean if constant else shift, 0.0), ones, p)
+    solve_unshifted(factor, p, coef)
+    level = rounding_level(norm, coef, factor.norms, p)
+    rank = 0
+    for k in range(p):
+        rank += factor.kept[k]
+        estimable = factor.kept[k] and not factor.involved[k]
+        refined[k] = coef[k, 0] * (factor.scales[k] / scale) if estimable else np.nan
+    if want_residuals or residual < _RESUM_BELOW * level:
+        residual = _residual_norm(factor, response, rows)
+
+    status = (ALIASED if rank < p else 0) | (NO_RESIDUAL_DF if n == rank else 0)
+    if constant:
+        status |= CONSTANT
+    elif n > rank and residual <= EXACT_BELOW * level:
+        status |= PERFECT_FIT
+    exact = status & ~ALIASED != 0
+    if centred:
+        add_multiple(effects, two_sum(shift, -mean), ones, p)
+    for k in range(p):
+        results.effects[k, j] = 0.0 if constant or n == 0 else effects[k, 0] / scale
+    unit = EXACT_BELOW * level if exact else residual
+    results.unit[j] = unit / scale if unit > 0.0 else 1.0
+    results.mean[j] = mean / scale
+    results.status[j] = status
+    return 0.0 if exact else residual, level
+
+
+@inlined
+def inflation(cov: int, slack: Lanes, n: Lanes, rank: int) -> Lanes:
+    """What HC``cov`` multiplies a squared residual by, given one minus its leverage."""
+    if cov == 0:
+        return splat(1.0)
+    if cov == 1:
+        return n / (n - rank)
+    return 1.0 / (slack if cov == 2 else slack * slack)
+
+
+@helper
+def _save_meat(
+    factor: Factor,
+    sandwich: Sandwich,
+    residuals: Floats,
+    rows: int,
+    n: int,
+    norm: float,
+    level: float,
+    packed: Floats,
+) -> None:
+    """Store the root of the robust covariance of the effects, over the residual norm."""
+    meat, p = sandwich.meat, factor.kept.size - 1
+    rank = 0
+    for k in range(p):
+        rank += factor.kept[k]
+    noise = 2.0 * level / factor.norms[p]
+    undefined = False
+    for i in range(0, rows, LANES):
+        weight, residual, slack = (
+            load(factor.weights, i),
+            load(residuals, i),
+            load(sandwich.slack, i),
+        )
+        undefined |= sandwich.cov >= 2 and set_bits(slack < _UNIT_LEVERAGE_SLACK) != 0
+        score = weight * residual / norm
+        score = score * score * inflation(sandwich.cov, slack, splat(n), rank)
+        store(where(abs(residual) > noise, score, 0.0), meat.weights, i)
+    if norm > 0.0 and not undefined:
+        fill_gram(meat, p, 0, rows, meat.upper)
+        decompose(meat, 0)
+    for a in range(p):
+        for b in range(a + 1):
+            value = meat.upper[a, b, 0] if norm > 0.0 else 0.0
+            packed[a * (a + 1) // 2 + b] = np.nan if undefined else value
+
+
+@kernel
+def fit_on_shared_factor(
+    problems: Problems,
+    factor: Factor,
+    n: int,
+    responses: Ints,
+    response: Response,
+    sandwich: Sandwich | None,
+    results: Results,
+    refined: Floats,
+) -> None:
+    """Fit the listed responses. One with a missing value is marked ``NEEDS_OWN_FACTOR``."""
+    rows = problems.bounds[1]
+    for k in range(responses.size):
+        j = responses[k]
+        copy_rows(problems.y, j * problems.y.response_step, rows, response.values)
+        missing = 0
+        for i in range(0, rows, LANES):
+            missing |= set_bits(
+                ~present(load(response.values, i)) & (load(factor.weights, i) > 0.0)
+            )
+        if missing:
+            results.status[j] = NEEDS_OWN_FACTOR
+            continue
+        robust = sandwich is not None
+        norm, level = _solve(
+            factor, problems.intercept, rows, n, response, robust, results, j, refined[k]
+        )
+        if sandwich is not None:
+            _save_meat(factor, sandwich, response.values, rows, n, norm, level, results.meat[j])
+
+
+@kernel
+def fit_on_own_factors(
+    problems: Problems,
+    factor: Factor,
+    responses: Ints,
+    response: Response,
+    sandwich: Sandwich | None,
+    results: Results,
+    refined: Floats,
+    factors: Factors,
+) -> None:
+    """Factor and fit each listed problem. ``factor`` is scratch."""
+    intercept = problems.intercept
+    for k in range(responses.size):
+        j = responses[k]
+        column, first, rows = locate(problems, j)
+        copy_rows(problems.y, offset_of(problems.y, column, first), rows, response.values)
+        n = load_design(problems, j, response.values, factor)
+        if n < 0:
+            results.status[j] = -n
+            continue
+        fill_gram(factor, problems.columns + 1 - intercept, 0, rows, factor.upper)
+        decompose(factor, intercept)
+        save_factor(factor, factors, k)
+        robust = sandwich is not None
+        norm, level = _solve(factor, intercept, rows, n, response, robust, results, j, refined[k])
+        if sandwich is not None:
+            fill_basis(factor, 0, rows, sandwich.wide, sandwich.meat.columns, sandwich.slack)
+            _save_meat(factor, sandwich, response.values, rows, n, norm, level, results.meat[j])

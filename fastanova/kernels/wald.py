@@ -1,0 +1,244 @@
+"""Apply rows to fitted responses: sums of squares, Wald statistics and standard errors.
+
+Everything is divided by the response's ``unit`` before it is squared, so no scale of the
+data overflows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import hypothesis
+from .gram import dot
+from .hypothesis import Question, Rows, coefficient_rows, question_rows
+from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
+from .lanes import LANES, Lanes, fma, load, splat, sqrt, store, where
+from .results import Factors
+from .triangle import ALIASED_BELOW, EPSILON
+
+_SINGULAR_BELOW = ALIASED_BELOW * EPSILON
+_MEAN, _UNIT, _MEAT_SIZE, _FIRST, _SECOND = range(5)
+_SHARED, _UPDATED, _OWN = range(3)
+
+
+class Fits(NamedTuple):
+    """The arrays of a ``Stats``. An empty map means factor 0, or no update, for all."""
+
+    mean: Floats
+    effects: Floats
+    unit: Floats
+    factors: Factors
+    factor_of: Slots
+    updates: Floats
+    update_of: Slots
+    meat: Floats
+
+
+class Work(NamedTuple):
+    members: Ints
+    effects: Floats
+    scalars: Floats
+    update: Floats
+    meat: Floats
+    vectors: Floats
+    values: Floats
+    sums: Floats
+    own: hypothesis.Work
+    own_rows: Rows
+
+
+def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
+    """Scratch for ``rows`` rows at once, and for questions of ``own_columns`` columns."""
+    p = len(fits.effects)
+    own = own_columns if fits.factor_of.size else 0
+    whitened = max(rows, own) if fits.updates.size or fits.meat.size else 0
+    return Work(
+        np.zeros(LANES, dtype=np.int64),
+        scratch(p, LANES),
+        scratch(_SECOND + 1, LANES),
+        scratch(fits.updates.shape[1] if fits.updates.size else 0, LANES),
+        scratch(fits.meat.shape[1] if fits.meat.size else 0, LANES),
+        scratch(max(whitened, 1), p, LANES),
+        scratch(max(whitened, 1), LANES),
+        scratch(terms, LANES),
+        hypothesis.new_work(p, own),
+        hypothesis.new_rows(p, own),
+    )
+
+
+@helper
+def _gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[int, int]:
+    """Load the next responses of one kind into the lanes. Returns where to go on, and how many.
+
+    A response with its own factor has its own rows, and so comes alone.
+    """
+    count = 0
+    while start < stop and count < (1 if kind == _OWN else LANES):
+        j = start
+        start += 1
+        own = fits.factor_of.size > 0 and fits.factor_of[j] > 0
+        updated = fits.update_of.size > 0 and fits.update_of[j] >= 0
+        if kind != (_OWN if own else _UPDATED if updated else _SHARED):
+            continue
+        work.members[count] = j
+        work.scalars[_MEAN, count], work.scalars[_UNIT, count] = fits.mean[j], fits.unit[j]
+        for a in range(work.effects.shape[0]):
+            work.effects[a, count] = fits.effects[a, j]
+        for k in range(work.update.shape[0] if updated else 0):
+            work.update[k, count] = fits.updates[fits.update_of[j], k]
+        for k in range(work.meat.shape[0]):
+            work.meat[k, count] = fits.meat[j, k]
+        count += 1
+    for a in range(work.effects.shape[0] if kind == _UPDATED and count else 0):
+        diagonal = a * (a + 3) // 2
+        store(1.0 / load(work.update, diagonal), work.update, diagonal)
+    store(sqrt(dot(work.meat, work.meat, work.meat.shape[0])), work.scalars, _MEAT_SIZE)
+    return start, count
+
+
+@helper
+def _apply(row: Floats, updated: bool, work: Work, vector: Floats) -> Lanes:
+    """The row's value. ``vector`` gets the row in each response's own orthonormal basis."""
+    p = work.effects.shape[0]
+    value = splat(0.0)
+    for a in range(p):
+        entry = splat(row[a])
+        if updated:
+            first = a * (a + 1) // 2
+            for b in range(a):
+                entry = fma(-load(work.update, first + b), load(vector, b), entry)
+            entry *= load(work.update, first + a)
+        store(entry, vector, a)
+        value = fma(entry, load(work.effects, a), value)
+    return value if row[p] == 0.0 else fma(row[p], load(work.scalars, _MEAN), value)
+
+
+@helper
+def _through_meat(work: Work, vector: Floats) -> Lanes:
+    """Multiply by the root of the robust covariance. Returns the length that is only noise."""
+    p = work.effects.shape[0]
+    noise = _SINGULAR_BELOW * sqrt(dot(vector, vector, p)) * load(work.scalars, _MEAT_SIZE)
+    for b in range(p):
+        total = splat(0.0)
+        for a in range(b, p):
+            total = fma(load(work.meat, a * (a + 1) // 2 + b), load(vector, a), total)
+        store(total, vector, b)
+    return noise
+
+
+@inlined
+def _subtract_multiple(target: Floats, multiple: Lanes, source: Floats) -> None:
+    for a in range(target.shape[0]):
+        store(fma(-multiple, load(source, a), load(target, a)), target, a)
+
+
+@helper
+def _sum_squares(rows: Rows, count: int, updated: bool, robust: bool, work: Work) -> None:
+    """Whiten each row's value against those before it, and credit its square to its owner."""
+    p, scale = work.effects.shape[0], 1.0 / load(work.scalars, _UNIT)
+    whiten = updated or robust
+    for term in range(work.sums.shape[0]):
+        store(0.0, work.sums, term)
+    for r in range(count):
+        owner = rows.owners[r]
+        if owner < 0 and not whiten:
+            continue
+        vector = work.vectors[r if whiten else 0]
+        value = _apply(rows.values[r], updated, work, vector) * scale
+        if whiten:
+            noise = _through_meat(work, vector) if robust else splat(0.0)
+            for earlier in range(r):
+                overlap = dot(vector, work.vectors[earlier], p)
+                _subtract_multiple(vector, overlap, work.vectors[earlier])
+                value = fma(-overlap, load(work.values, earlier), value)
+            length = sqrt(dot(vector, vector, p))
+            inverse = where(length > noise, 1.0 / length, np.nan)
+            for a in range(p):
+                store(load(vector, a) * inverse, vector, a)
+            value *= inverse
+            store(value, work.values, r)
+        if owner >= 0:
+            store(fma(value, value, load(work.sums, owner)), work.sums, owner)
+
+
+@kernel
+def answer(
+    fits: Fits,
+    question: Question,
+    shared_rows: Rows,
+    robust: bool,
+    start: int,
+    stop: int,
+    work: Work,
+    sums: Floats,
+    own_ranks: Slots,
+) -> None:
+    """Fill each term's sum of squares over ``unit`` squared, or its robust Wald statistic.
+
+    For a response with its own factor, ``own_ranks[:, j]`` gets each term's df.
+    """
+    terms = sums.shape[0]
+    for kind in (_SHARED, _UPDATED, _OWN):
+        position = start
+        while position < stop:
+            position, members = _gather(fits, kind, position, stop, work)
+            if members == 0:
+                break
+            rows, count = shared_rows, shared_rows.owners.size
+            if kind == _OWN:
+                j, rows = work.members[0], work.own_rows
+                count = question_rows(fits.factors, fits.factor_of[j] + 0, question, work.own, rows)
+                for r in range(count):
+                    if rows.owners[r] >= 0:
+                        own_ranks[rows.owners[r], j] += 1
+            _sum_squares(rows, count, kind == _UPDATED, robust, work)
+            for term in range(terms):
+                for k in range(members):
+                    sums[term, work.members[k]] = work.sums[term, k]
+
+
+@kernel
+def fill_coefficients(
+    fits: Fits, shared_rows: Rows, start: int, stop: int, work: Work, coef: Floats, spread: Floats
+) -> None:
+    """Fill the coefficients, and their standard deviations over the errors' or over ``unit``."""
+    p, vector = work.effects.shape[0], work.vectors[0]
+    for kind in (_SHARED, _UPDATED, _OWN):
+        position = start
+        while position < stop:
+            position, members = _gather(fits, kind, position, stop, work)
+            if members == 0:
+                break
+            rows = shared_rows
+            if kind == _OWN:
+                rows = work.own_rows
+                coefficient_rows(fits.factors, fits.factor_of[work.members[0]] + 0, work.own, rows)
+            for a in range(p):
+                value = _apply(rows.values[a], kind == _UPDATED, work, vector)
+                noise = _through_meat(work, vector) if work.meat.size else splat(0.0)
+                length = sqrt(dot(vector, vector, p))
+                store(value * rows.sizes[a], work.scalars, _FIRST)
+                store(where(length <= noise, 0.0, length) * rows.sizes[a], work.scalars, _SECOND)
+                for k in range(members):
+                    coef[a, work.members[k]] = work.scalars[_FIRST, k]
+                    spread[a, work.members[k]] = work.scalars[_SECOND, k]
+
+
+@kernel
+def sum_effects(
+    effects: Floats, unit: Floats, bounds: Ints, start: int, stop: int, sums: Floats
+) -> None:
+    """The sum of squares, over ``unit`` squared, of effects ``bounds[t]:bounds[t + 1]``."""
+    whole = start + (stop - start) // LANES * LANES
+    for term in range(bounds.size - 1):
+        for j in range(start, whole, LANES):
+            scale, total = 1.0 / load(unit, j), splat(0.0)
+            for a in range(bounds[term], bounds[term + 1]):
+                value = load(effects, a, j) * scale
+                total = fma(value, value, total)
+            store(total, sums, term, j)
+        for j in range(whole, stop):
+            sums[term, j] = 0.0
+            for a in range(bounds[term], bounds[term + 1]):
+                single = effects[a, j] * (1.0 / unit[j])
+                sums[term, j] = fma(single, single, sums[term, j])

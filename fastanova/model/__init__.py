@@ -1,0 +1,1 @@
+"""Fits, and every table and test that is derived from them."""

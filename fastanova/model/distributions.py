@@ -1,0 +1,105 @@
+"""Tails and quantiles of the F distribution."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels import tails
+from ..kernels.jit import Floats
+from ..kernels.lanes import LANES
+from ..runtime.tiles import map_ranges, map_tiles, tile_size
+
+# A table pays for itself from about this many values for each pair of df.
+_VALUES_A_TABLE = 3000
+_MOST_TABLE_ROWS = 1 << 18
+_SAMPLE = 512
+
+
+def _tail_directly(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool) -> Floats:
+    """For arrays that broadcast against ``ratio``."""
+    flat, out = np.ascontiguousarray(ratio).reshape(-1), np.empty(ratio.size)
+    dfs = [np.empty(ratio.shape if df.size > 1 else 1) for df in (df1, df2)]
+    dfs[0][...], dfs[1][...] = (df if df.size != 1 else df.item() for df in (df1, df2))
+
+    def fill(start: int, stop: int) -> None:
+        first, second = (
+            df.reshape(-1)[start:stop] if df.size > 1 else df.reshape(-1) for df in dfs
+        )
+        tails.tail_directly(flat[start:stop], first, second, as_log, out[start:stop])
+
+    map_ranges(fill, flat.size, tile_size(100))
+    return out.reshape(ratio.shape)
+
+
+def _typical(values: NDArray[Any]) -> NDArray[Any]:
+    return np.sort(values[:: max(1, values.size // _SAMPLE)])
+
+
+def _new_table(df1: float, df2: NDArray[Any], values: int, as_log: bool) -> tails.Table | None:
+    """A table for the usual ``df2``, if that many values repay it."""
+    typical = _typical(df2)
+    least, most = (max(1, int(typical[k])) for k in (typical.size // 100, -1 - typical.size // 100))
+    density = tails.pieces_an_octave(df1)
+    count = most - least + 1
+    if (
+        values < count * _VALUES_A_TABLE * density // 16
+        or count * density * tails.OCTAVES > _MOST_TABLE_ROWS
+    ):
+        return None
+    return tails.new_table(df1, float(least), count, as_log)
+
+
+def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool = False) -> Floats:
+    """P(F > ratio * df2 / df1), for ratios (k, m), df1 (k or 1, m or 1) and df2 (m or 1,)."""
+    k, m = ratio.shape
+    if ratio.size < _VALUES_A_TABLE or m < LANES or df2.dtype.kind == "f":
+        return _tail_directly(ratio, df1, df2, as_log)
+    df1 = np.broadcast_to(df1, (k, df1.shape[1]))
+    usual = [float(np.median(_typical(row)) // 1) if row.size > 1 else float(row[0]) for row in df1]
+    tables = {df: _new_table(df, df2, m * usual.count(df), as_log) for df in set(usual) if df > 0}
+    tabled = [(row, table) for row, df in enumerate(usual) if (table := tables.get(df)) is not None]
+    ratio, out, df2_floats = np.ascontiguousarray(ratio), np.empty((k, m)), df2.astype(np.float64)
+
+    def fill(start: int, stop: int, work: Floats) -> None:
+        df = df2_floats[start:stop] if df2.size > 1 else df2_floats
+        for row, table in tabled:
+            tails.tail_from_table(ratio[row, start:stop], df, table, work, out[row, start:stop])
+
+    map_tiles(
+        fill, m if tabled else 0, tile_size(4 * max(1, len(tabled)), 1024), lambda: np.empty((2, 8))
+    )
+    for row, df in enumerate(usual):
+        if tables.get(df) is None:
+            out[row] = _tail_directly(ratio[row], df1[row], df2, as_log)
+        elif df1.shape[1] > 1:
+            odd = np.flatnonzero(df1[row] != df)
+            out[row, odd] = _tail_directly(
+                ratio[row, odd], df1[row, odd], df2[odd % df2.size], as_log
+            )
+    return out
+
+
+def neg_log10_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any]) -> Floats:
+    values = upper_tail(ratio, df1, df2, as_log=True)
+    np.divide(values, -math.log(10), out=values)
+    return np.abs(values, out=values)  # so that p = 1 gives 0, not -0
+
+
+def require_probability(value: float, name: str) -> None:
+    if not 0 < value < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {value!r}")
+
+
+def critical_f(alpha: float, df1: NDArray[Any], df2: NDArray[Any]) -> Floats:
+    """The F that is exceeded with probability ``alpha``."""
+    from scipy import special
+
+    require_probability(alpha, "alpha")
+    df1, df2 = np.broadcast_arrays(df1, df2)
+    pairs, place = np.unique(df1 + 1j * df2, return_inverse=True)
+    a, b = (np.where(df > 0, df / 2, np.nan) for df in (pairs.real, pairs.imag))
+    # Each of x and 1 - x from its own inverse, so that neither cancels.
+    quantiles: Floats = special.betainccinv(a, b, alpha) / special.betaincinv(b, a, alpha) * (b / a)
+    return quantiles[place].reshape(df1.shape)

@@ -1,0 +1,323 @@
+"""``Fit``: one response or a batch, however it was fitted."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..design.terms import Design
+from ..kernels.jit import Floats
+from ..kernels.results import PERFECT_FIT
+from ..report.document import Displayed, Document
+from ..report.frames import long_frame
+from . import printing, squares
+from .axis import Axis
+from .coefficients import Coefficients
+from .ftests import Tested, quiet
+from .robust import warn_if_liberal
+from .rows import Rows
+from .stats import Stats
+from .status import Status
+from .tables import AnovaTable, Test
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
+
+
+class Fit(Displayed):
+    """Linear models of one response or many, from `lm`, `ols`, `ols_stack` or `from_summary`.
+
+    Arrays have the coefficient or term axis first and the response axis last; a lone
+    response has no response axis. They are computed on first use, and are read-only.
+
+    Examples
+    --------
+    >>> fit = fa.lm("cbind(a, b) ~ x", {"x": [1, 2, 3, 4], "a": [1, 3, 2, 5], "b": [8, 5, 4, 1]})
+    >>> fit.coef.round(2)
+    array([[ 0. , 10. ],
+           [ 1.1, -2.2]])
+    >>> float(fit.sel("b").r2.round(3))
+    0.968
+    """
+
+    def __init__(
+        self, design: Design, stats: Stats, axis: Axis, rows: Rows | None, cov: str
+    ) -> None:
+        self._design, self._stats, self._axis, self._source = design, stats, axis, rows
+        self.cov = cov
+
+    @cached_property
+    def _coefficients(self) -> Coefficients:
+        return Coefficients(self._stats)
+
+    @cached_property
+    def _model(self) -> Tested:
+        return Tested(self._stats, partial(squares.overall, self._stats, self._design))
+
+    @property
+    def _rows(self) -> Rows:
+        if self._source is None:
+            raise ValueError("this fit was made from summary statistics, so it has no rows")
+        return self._source
+
+    @property
+    def coef_names(self) -> list[str]:
+        """The coefficients' names, as R gives them."""
+        return list(self._design.coef_names)
+
+    @property
+    def coef(self) -> Any:
+        """The estimates. One that the rows cannot determine is NaN."""
+        return self._axis.public(self._coefficients.estimate)
+
+    @property
+    def se(self) -> Any:
+        """The standard errors, by the fit's ``cov``."""
+        return self._axis.public(self._coefficients.se)
+
+    @property
+    def t(self) -> Any:
+        """Each coefficient over its standard error."""
+        return self._axis.public(self._coefficients.t)
+
+    @property
+    def p(self) -> Any:
+        """The two-sided p-values of `t`."""
+        return self._axis.public(self._coefficients.tests.p)
+
+    def confint(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The ``(low, high)`` confidence limits of the coefficients."""
+        low, high = self._coefficients.interval(level)
+        return self._axis.public(low), self._axis.public(high)
+
+    @property
+    def responses(self) -> Any:
+        """The responses' names or group keys, else their positions."""
+        return self._axis.public(self._axis.labels)
+
+    @cached_property
+    def n(self) -> Any:
+        """The number of rows used."""
+        return self._axis.public(self._stats.n.astype(np.int64))
+
+    @property
+    def df_model(self) -> Any:
+        """The rank of the design, less one if it spans a constant."""
+        return self._axis.public(self._model.classical.df[0])
+
+    @property
+    def df_resid(self) -> Any:
+        """The rows used, less the rank."""
+        return self._axis.public(self._stats.df_resid)
+
+    @property
+    def ss_model(self) -> Any:
+        """The regression sum of squares."""
+        return self._axis.public(self._model.ss[0])
+
+    @property
+    def ss_resid(self) -> Any:
+        """The residual sum of squares."""
+        return self._axis.public(self._stats.ss_resid)
+
+    @cached_property
+    def ss_total(self) -> Any:
+        """The sum of squares about the mean if the design spans a constant, else about zero."""
+        return self._axis.public(self._model.ss[0] + self._stats.ss_resid)
+
+    @cached_property
+    def sigma2(self) -> Any:
+        """The residual mean square, which estimates the error variance."""
+        with quiet():
+            return self._axis.public(self._stats.ss_resid / self._stats.df_resid)
+
+    @property
+    def r2(self) -> Any:
+        """`ss_model` over `ss_total`."""
+        return self._axis.public(self._model.explained[0])
+
+    @cached_property
+    def adj_r2(self) -> Any:
+        """R² adjusted for the number of columns."""
+        df_model, df_resid = self._model.classical.df[0], self._stats.df_resid
+        r2 = self._model.explained[0]
+        with quiet():
+            return self._axis.public(
+                r2 - (1 - r2) * (df_model / np.where(df_resid, df_resid, np.nan))
+            )
+
+    @cached_property
+    def _loglik(self) -> Floats:
+        stats = self._stats
+        log_weights = self._source.sum_log_weights() if self._source else 0.0
+        with quiet():
+            values: Floats = 0.5 * (
+                log_weights - stats.n * (np.log(2 * np.pi / stats.n) + 1 + 2 * np.log(stats.unit))
+            )
+        values[stats.exact] = np.nan
+        values[stats.having(PERFECT_FIT)] = np.inf
+        return values
+
+    @property
+    def loglik(self) -> Any:
+        """The normal log-likelihood at its maximum."""
+        return self._axis.public(self._loglik)
+
+    @property
+    def aic(self) -> Any:
+        """Akaike's criterion. As in R, the variance counts as a parameter."""
+        return self._axis.public(2 * (self._stats.rank + 1) - 2 * self._loglik)
+
+    @property
+    def bic(self) -> Any:
+        """Schwarz's criterion. As in R, the variance counts as a parameter."""
+        with quiet():
+            return self._axis.public(
+                np.log(self._stats.n) * (self._stats.rank + 1) - 2 * self._loglik
+            )
+
+    @property
+    def status(self) -> Any:
+        """The `Status` flags of each response; 0 is fine."""
+        status = self._stats.status
+        return Status(int(status[0])) if self._axis.single else self._axis.public(status)
+
+    def _test(self, name: str, tested: Tested, row: int, columns: range) -> Test:
+        estimates = partial(self._estimates, columns)
+        return Test(
+            name, tested.tests.row(row), self._axis, self._stats.mean, self._stats.status, estimates
+        )
+
+    def _estimates(self, columns: range) -> dict[str, Floats]:
+        found = self._coefficients
+        if len(columns) == 1:
+            return {"estimate": found.estimate[columns[0]], "std_error": found.se[columns[0]]}
+        return {f"estimate_{self._design.coef_names[k]}": found.estimate[k] for k in columns}
+
+    @cached_property
+    def overall(self) -> Test:
+        """The F test of the whole model against a constant, or against zero (see `ss_total`)."""
+        warn_if_liberal(self._stats, self._source, self._design.terms, together=True)
+        return self._test(
+            "overall", self._model, 0, range(self._design.intercept, self._design.width)
+        )
+
+    def test(self, term: str) -> Test:
+        """A term's type II test: adjusted for every term that does not contain it."""
+        if not isinstance(term, str):
+            raise TypeError(f"test() takes a term's name, one of {list(self._design.term_names)}")
+        design, position = self._design, self._design.find(term)
+        warn_if_liberal(self._stats, self._source, [design.terms[position]])
+        tested = Tested(
+            self._stats, partial(squares.type_two, self._stats, design, self._source, [position])
+        )
+        return self._test(
+            design.term_names[position], tested, 0, range(*design.bounds[position : position + 2])
+        )
+
+    def anova(self, type: int | str = 1) -> AnovaTable:
+        """The table of every term.
+
+        Parameters
+        ----------
+        type
+            1 adjusts a term for those before it, as R's ``anova`` does; 2 for those that do
+            not contain it; 3 for all the others, with factors coded to sum to zero.
+        """
+        if type not in _TYPES:
+            raise ValueError(f"type must be 1, 2 or 3, not {type!r}")
+        stats, design, rows = self._stats, self._design, self._source
+        ask = {
+            1: partial(squares.type_one, stats, design),
+            2: partial(squares.type_two, stats, design, rows, range(len(design.terms))),
+            3: partial(squares.type_three, stats, design, rows),
+        }[_TYPES[type]]
+        warn_if_liberal(stats, rows, design.terms)
+        return AnovaTable(self, _TYPES[type], Tested(stats, ask))
+
+    def _by_row(self, as_fitted: bool) -> Floats:
+        values = self._rows.arranged(self._rows.residuals(as_fitted))
+        if self._axis.single and values.ndim == 2:
+            return values[:, self._rows.sources[0] % values.shape[1]]
+        return values
+
+    def fitted(self) -> Floats:
+        """The fitted values, a row for each row of the input; NaN where a value was missing.
+
+        With ``by=`` the groups share one column, in the input's order.
+        """
+        return self._by_row(as_fitted=True)
+
+    def residuals(self) -> Floats:
+        """The response less `fitted`, not weighted."""
+        return self._by_row(as_fitted=False)
+
+    def summary(self) -> Document:
+        """What R's ``summary`` prints; for a batch, an overview. See `Document.format`."""
+        return printing.summary(self) if self._axis.count == 1 else printing.overview(self)
+
+    def tidy(self, level: float | None = None) -> "pd.DataFrame":
+        """A row for each response and coefficient, with confidence limits if given a level."""
+        found = self._coefficients
+        columns = {
+            "estimate": found.estimate,
+            "std_error": found.se,
+            "statistic": found.t,
+            "p_value": found.tests.p,
+            "neg_log10_p": found.tests.neg_log10_p,
+        }
+        if level is not None:
+            columns["conf_low"], columns["conf_high"] = found.interval(level)
+        return long_frame(self._axis.labels, self._design.coef_names, columns)
+
+    def glance(self) -> "pd.DataFrame":
+        """A row for each response, with its overall test."""
+        before = (
+            "n",
+            "df_model",
+            "df_resid",
+            "ss_model",
+            "ss_resid",
+            "ss_total",
+            "sigma2",
+            "r2",
+            "adj_r2",
+        )
+        columns = {name: getattr(self, name) for name in before}
+        columns |= {
+            "statistic": self.overall.F,
+            "p_value": self.overall.p,
+            "neg_log10_p": self.overall.neg_log10_p,
+        }
+        columns |= {
+            "loglik": self.loglik,
+            "aic": self.aic,
+            "bic": self.bic,
+            "status": self._stats.status,
+        }
+        return long_frame(self._axis.labels, None, columns)
+
+    def __len__(self) -> int:
+        return self._axis.count
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return iter([self]) if self._axis.single else (self[j] for j in range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Fit":
+        """Select responses by position, slice, mask or list of positions."""
+        index, axis = self._axis.select(key)
+        stats = self._stats.take(index)
+        return Fit(
+            self._design, stats, axis, self._source and self._source.take(index, stats), self.cov
+        )
+
+    def sel(self, label: Any) -> "Fit":
+        """Select a response by its name or group key, or several by a list of them."""
+        position = self._axis.find(label)
+        return self if self._axis.single else self[position]
+
+    def _document(self) -> Document:
+        return printing.coefficients(self) if self._axis.count == 1 else printing.overview(self)

@@ -1,0 +1,274 @@
+"""Fill a ``Stats``, sending each response down the fastest route that is accurate for it.
+
+1. ``complete``: one pass, for complete responses of a shared design.
+2. ``weighted``: a small float64 factor each, for missing values, cell weights, robust
+   covariances, stacked designs and groups.
+3. ``precise``: double-double, for small batches, collinear designs, and whatever the
+   others decline. It alone decides that a response is degenerate.
+"""
+
+import numpy as np
+
+from ..design.sample import Sample
+from ..kernels import complete, precise, weighted
+from ..kernels.complete import Basis
+from ..kernels.factorise import Factor, new_factor, save_factor
+from ..kernels.jit import Flags, Floats, Ints, Slots, padded, scratch
+from ..kernels.lanes import LANES
+from ..kernels.results import (
+    ALIASED,
+    BAD_WEIGHT,
+    CLASSICAL,
+    NEEDS_OWN_FACTOR,
+    NEEDS_PRECISION,
+    Factors,
+    Results,
+)
+from ..runtime.memory import require_memory
+from ..runtime.tiles import map_tiles, tile_size
+from .factoring import factor_design, new_factors, orthonormalise, refusal, suits_float64
+from .rows import checksums
+from .stats import Stats
+
+COVARIANCES = {"classical": CLASSICAL, "HC0": 0, "HC1": 1, "HC2": 2, "HC3": 3}
+_REMEDY = "Fit the responses in several batches."
+_NOBODY = np.zeros(0, dtype=np.int64)
+
+
+class _Batch:
+    """The results so far, and who has been down which route."""
+
+    def __init__(self, sample: Sample, cov: int) -> None:
+        self.sample, self.problems, self.cov = sample, sample.problems(), cov
+        self.p, self.m, self.rows = p, m, _ = sample.width, sample.count, sample.most_rows
+        self.robust = cov != CLASSICAL
+        self.packed = p * (p + 1) // 2
+        require_memory(
+            8 * m * (p + 4 + self.robust * self.packed), f"{m:,} fits of {p:,} columns", _REMEDY
+        )
+        self.results = Results(
+            np.empty(m, dtype=np.int32),
+            np.empty(m),
+            np.empty((p, m)),
+            np.empty(m),
+            np.zeros(m, dtype=np.uint8),
+            np.empty(m, dtype=np.uint32),
+            np.empty((m, self.packed) if self.robust else (0, 0)),
+        )
+        self.base = self.factors = new_factors(1, p)
+        self.updated = self.shared = self.own = _NOBODY
+        self.updates = np.zeros((0, 0))
+        self.refined = np.zeros((0, p))
+
+    def marked(self, route: int) -> Ints:
+        status = self.results.status
+        return np.flatnonzero(status == route) if np.count_nonzero(status) else _NOBODY
+
+    def skip_fast_routes(self, route: int) -> None:
+        self.results.status.fill(route)
+        self.results.checksum[:] = checksums(self.sample, np.arange(self.m))
+
+    def fit_complete(self, basis: Basis) -> None:
+        long_runs = abs(self.problems.y.response_step) < abs(self.problems.y.row_step)
+        multiple = complete.STRIP // 4 if long_runs and self.m >= complete.STRIP else complete.BLOCK
+        map_tiles(
+            lambda start, stop, work: complete.fit_complete(
+                self.problems, basis, start, stop, work, self.results
+            ),
+            self.m,
+            tile_size(self.rows * (0.2 + 0.01 * self.p), multiple),
+            lambda: complete.new_panels(basis),
+        )
+
+    def fit_lanes(self, basis: Basis, responses: Ints) -> None:
+        require_memory(
+            8 * responses.size * self.packed,
+            f"{responses.size:,} factors of {self.p:,} columns",
+            _REMEDY,
+        )
+        self.updated, self.updates = responses, np.empty((responses.size, self.packed))
+        own_designs = self.sample.layout != "shared"
+
+        def fit(start: int, stop: int, work: weighted.Work) -> None:
+            x = work.x if own_designs else basis.vectors
+            part = responses[start:stop]
+            weighted.fit_lanes(
+                self.problems,
+                basis,
+                x,
+                self.cov,
+                part,
+                work,
+                self.results,
+                self.updates[start:stop],
+            )
+
+        typical_rows = self.sample.bounds[-1] / (self.sample.bounds.size - 1)
+        map_tiles(
+            fit,
+            responses.size,
+            tile_size(20 + typical_rows * (0.5 + 0.02 * self.packed), LANES),
+            lambda: weighted.new_work(self.p, own_designs, self.robust),
+        )
+
+    def fit_on_shared_factor(
+        self, factor: Factor, n: int, basis: tuple[Basis, Floats] | None
+    ) -> None:
+        responses = self.marked(NEEDS_PRECISION)
+        refined = np.empty((responses.size, self.p))
+
+        def new_work() -> tuple[precise.Response, precise.Sandwich | None]:
+            sandwich = None
+            if self.robust and basis is not None:
+                sandwich = precise.new_sandwich(self.cov, basis[0].vectors, basis[1], self.p)
+            return precise.new_response(self.rows, self.p), sandwich
+
+        map_tiles(
+            lambda start, stop, work: precise.fit_on_shared_factor(
+                self.problems,
+                factor,
+                n,
+                responses[start:stop],
+                *work,
+                self.results,
+                refined[start:stop],
+            ),
+            responses.size,
+            tile_size(200 + self.rows * (2 + 0.2 * self.p)),
+            new_work,
+        )
+        self.shared, self.refined = responses, refined
+
+    def fit_on_own_factors(self, wanted: Flags) -> None:
+        responses, p = self.marked(NEEDS_OWN_FACTOR), self.p
+        if not responses.size:
+            return
+        require_memory(
+            16 * responses.size * p * p, f"{responses.size:,} factors of {p:,} columns", _REMEDY
+        )
+        factors, refined = new_factors(1 + responses.size, p), np.empty((responses.size, p))
+        factors.upper[0], factors.kept[0] = self.base.upper[0], self.base.kept[0]
+
+        def new_work() -> tuple[Factor, precise.Response, precise.Sandwich | None]:
+            factor, sandwich = new_factor(self.rows, p), None
+            factor.wanted[:p] = wanted
+            if self.robust:
+                rows = padded(self.rows, LANES)
+                sandwich = precise.new_sandwich(self.cov, scratch(p + 1, rows), np.empty(rows), p)
+            return factor, precise.new_response(self.rows, p), sandwich
+
+        def fit(
+            start: int, stop: int, work: tuple[Factor, precise.Response, precise.Sandwich | None]
+        ) -> None:
+            own = Factors(factors.upper[1 + start :], factors.kept[1 + start :])
+            precise.fit_on_own_factors(
+                self.problems,
+                work[0],
+                responses[start:stop],
+                *work[1:],
+                self.results,
+                refined[start:stop],
+                own,
+            )
+
+        map_tiles(fit, responses.size, tile_size(1000 + self.rows * p * (1 + 0.1 * p)), new_work)
+        worst = int(self.results.status[responses].max())
+        if worst >= BAD_WEIGHT:
+            raise refusal(worst)
+        self.own, self.factors, self.refined = (
+            responses,
+            factors,
+            np.concatenate([self.refined, refined]),
+        )
+
+    def _slots(self, *routes: Ints, first: int = 0) -> Slots:
+        """Each response's last place in the routes, counted from ``first``, else one less."""
+        if not any(route.size for route in routes):
+            return np.zeros(0, dtype=np.int32)
+        slots = np.full(self.m, first - 1, dtype=np.int32)
+        for route in routes:
+            slots[route] = np.arange(first, first + route.size, dtype=np.int32)
+            first += route.size
+        return slots
+
+    def stats(self, estimable: Flags, n: Slots) -> Stats:
+        update_of = self._slots(self.updated)
+        if update_of.size:
+            update_of[self.shared] = update_of[self.own] = -1
+        results = self.results
+        return Stats(
+            n if n.size == 1 or (n != n[0]).any() else n[:1].copy(),
+            results.mean,
+            results.effects,
+            results.unit,
+            results.status,
+            self.factors,
+            estimable,
+            results.checksum,
+            factor_of=self._slots(self.own, first=1),
+            update_of=update_of,
+            refined_of=self._slots(self.shared, self.own),
+            updates=self.updates,
+            refined=self.refined,
+            meat=results.meat,
+        )
+
+
+def _fit_shared(batch: _Batch) -> Stats:
+    sample = batch.sample
+    factor, n = factor_design(sample.pooled())
+    save_factor(factor, batch.base, 0)
+    estimable = factor.kept[:-1]
+    fast = batch.m >= complete.BLOCK and suits_float64(factor, sample.intercept)
+    basis = orthonormalise(factor, batch.base, n) if fast or batch.robust else None
+    if not fast or basis is None:
+        batch.skip_fast_routes(NEEDS_PRECISION if sample.cell_weights is None else NEEDS_OWN_FACTOR)
+    elif batch.robust or sample.cell_weights is not None:
+        batch.fit_lanes(basis[0], np.arange(batch.m))
+    else:
+        batch.fit_complete(basis[0])
+        if np.count_nonzero(batch.results.status):
+            batch.results.n.fill(n)
+            batch.fit_lanes(basis[0], batch.marked(NEEDS_OWN_FACTOR))
+    batch.fit_on_shared_factor(factor, n, basis)
+    batch.fit_on_own_factors(estimable)
+    if not estimable.all():
+        batch.results.status[:] |= ALIASED
+    all_complete = not (batch.updated.size or batch.shared.size or batch.own.size)
+    return batch.stats(
+        estimable, np.array([n], dtype=np.int32) if all_complete else batch.results.n
+    )
+
+
+def _fit_separate(batch: _Batch) -> Stats:
+    """Stacked designs and groups. Factor 0 is the identity, so an update is a whole factor."""
+    sample, p = batch.sample, batch.p
+    base, every = batch.base, np.ones(p, dtype=np.bool_)
+    base.upper[0, :p, :, 0] = np.eye(p)
+    base.upper[0, p, 0, 0] = base.kept[0, p] = sample.intercept
+    base.kept[0, :p] = True
+    if batch.m < complete.BLOCK:
+        batch.skip_fast_routes(NEEDS_OWN_FACTOR)
+    else:
+        responses = np.arange(batch.m)
+        if sample.layout == "grouped":  # lanes wait for the longest among them
+            responses = np.argsort(
+                np.minimum(sample.rows_of(responses)[1], 2**16 - 1).astype(np.uint16), kind="stable"
+            )
+        batch.fit_lanes(
+            Basis(np.zeros((0, 0)), np.zeros(0), base.kept[0], np.zeros(0), 0.0, 0), responses
+        )
+    if sample.layout == "stacked":  # each design is its own model, so R's rule for aliasing holds
+        batch.fit_on_own_factors(~every)
+        return batch.stats(every, batch.results.n)
+    some_full_rank = (batch.results.status == 0).any()
+    estimable = every if some_full_rank else factor_design(sample.pooled())[0].kept[:-1]
+    batch.fit_on_own_factors(estimable)
+    return batch.stats(estimable, batch.results.n)
+
+
+def fit_sample(sample: Sample, cov: str) -> Stats:
+    if not isinstance(cov, str) or cov not in COVARIANCES:
+        raise ValueError(f"cov must be one of {', '.join(map(repr, COVARIANCES))}, not {cov!r}")
+    batch = _Batch(sample, COVARIANCES[cov])
+    return _fit_shared(batch) if sample.layout == "shared" else _fit_separate(batch)

@@ -1,0 +1,73 @@
+"""One-way analysis of variance, classical and Welch's."""
+
+from typing import Any
+
+import numpy as np
+
+from ..design.columns import require_finite
+from ..design.inputs import as_categories, as_column, require_same_index
+from ..design.responses import Weights, observed_rows, read_responses
+from ..kernels import oneway as kernels
+from ..kernels.lanes import LANES
+from ..kernels.views import view_of
+from ..runtime.tiles import map_tiles, tile_size
+from .axis import Axis
+from .ftests import FTests
+from .status import warn_of
+from .tables import Test
+
+
+def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
+    """Test whether groups have equal means, at a cost that does not grow with their number.
+
+    Parameters
+    ----------
+    Y
+        One response (rows,) or many (rows, responses). Each uses its own observed rows.
+    groups
+        Each row's group. Numbers are labels too. A row without one is left out.
+    equal_var
+        False gives the test of Welch (1951), which is undefined (NaN) where a group has
+        one row or no spread.
+
+    Examples
+    --------
+    >>> y = [2.0, 2.6, 2.3, 6.1, 5.5, 6.4, 2.4, 2.9, 2.2]
+    >>> float(fa.oneway(y, [1, 1, 1, 2, 2, 2, 3, 3, 3]).F.round(2))
+    90.63
+    """
+    if equal_var not in (True, False):
+        raise TypeError(f"equal_var must be True or False, not {equal_var!r}")
+    factor = as_categories(as_column(groups, "groups"))
+    y = read_responses(Y, factor.codes.size, "Y")
+    require_same_index(groups=groups, Y=Y)
+    used = observed_rows(y.values, Weights(), factor.codes >= 0)
+    if y.single:
+        require_finite("the response", y.values.T, used)
+    seen = np.bincount(factor.codes[used], minlength=len(factor.levels)) > 0
+    levels = int(seen.sum())
+    if levels < 2:
+        raise ValueError("groups must have at least two levels in the rows used")
+    codes = np.where(used, (np.cumsum(seen) - 1)[factor.codes], -1).astype(np.int32)
+
+    count, view, welch = y.values.shape[1], view_of(y.values), not equal_var
+    out, status = np.empty((kernels.MEAN + 1, count)), np.empty(count, dtype=np.uint8)
+    map_tiles(
+        lambda start, stop, work: kernels.compare_groups(
+            view, codes, welch, start, stop, work, out, status
+        ),
+        count,
+        tile_size(20 + 0.6 * codes.size, LANES),
+        lambda: kernels.new_work(levels),
+    )
+    warn_of(status)
+    df, df_resid = out[kernels.DF, None].astype(np.int64), out[kernels.DF_RESID]
+    tests = FTests(out[kernels.RATIO, None], df, df_resid if welch else df_resid.astype(np.int64))
+    name = getattr(groups, "name", None) or "groups"
+    return Test(
+        f"{name} (Welch)" if welch else str(name),
+        tests,
+        Axis(count, y.names, y.single),
+        out[kernels.MEAN],
+        status,
+    )

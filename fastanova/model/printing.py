@@ -1,0 +1,252 @@
+"""Gather the numbers that each printed result shows, for ``report`` to lay out."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..design.terms import RESIDUALS, Design
+from ..kernels.jit import Floats
+from ..report import layouts
+from ..report.document import Document
+from .axis import Axis
+from .distributions import critical_f
+from .ftests import FTests, quiet
+from .status import describe
+
+if TYPE_CHECKING:
+    from .fit import Fit
+    from .tables import AnovaTable
+
+LAYOUTS = ("r", "textbook", "excel")
+_TYPE_NAMES = {
+    1: "Type I (sequential)",
+    2: "Type II (each term after those that do not contain it)",
+    3: "Type III (each term after all others)",
+}
+_MOST_NAMES = 6
+_MOST_LISTED_DF = 5
+
+
+def _one(values: Any) -> Any:
+    """The only response's value, whether or not it has an axis."""
+    return np.asarray(values).item()
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+
+
+def _kinds(design: Design) -> str:
+    groups = {"factors": True, "numeric": False}
+    named = {
+        kind: [v.name for v in design.variables if v.is_factor == flag]
+        for kind, flag in groups.items()
+    }
+    return "".join(f"; {kind}: {_listed(names)}" for kind, names in named.items() if names)
+
+
+def formula_of(fit: "Fit") -> str:
+    text = fit._design.formula
+    return f"{fit._axis.labels[0]} {text}" if text.startswith("~") and fit._axis.single else text
+
+
+def _status_note(status: NDArray[np.uint8]) -> list[str]:
+    counts = describe(status)
+    return [f"Note: {counts}."] if counts else []
+
+
+def _notes(fit: "Fit") -> list[str]:
+    notes = []
+    if fit.cov != "classical":
+        notes.append(f"Standard errors and F tests are robust ({fit.cov}).")
+    return notes + _status_note(fit._stats.status)
+
+
+def _baseline(fit: "Fit") -> list[str]:
+    if fit._design.intercept:
+        return []
+    about = (
+        "about the mean, since the columns span a constant"
+        if fit._stats.kept[-1, 0]
+        else "about zero"
+    )
+    return [f"There is no intercept: the total, R-squared and the overall F are {about}."]
+
+
+def _call(fit: "Fit") -> str:
+    weighted = fit._source is not None and fit._source.sample.weighted
+    return f"lm(formula = {formula_of(fit)}{', weighted' * weighted})"
+
+
+def _residual_block(fit: "Fit") -> tuple[layouts.Spread | None, int]:
+    """The residuals' quartiles, or all of them if there are few df; and the rows missing."""
+    rows = fit._source
+    if rows is None:
+        return None, 0
+    residuals = rows.residuals() * (np.sqrt(rows.weights()) if rows.sample.weighted else 1.0)
+    shown = np.flatnonzero(~np.isnan(residuals))
+    title = "Weighted Residuals:" if rows.sample.weighted else "Residuals:"
+    missing = residuals.size - shown.size
+    if _one(fit.df_resid) > _MOST_LISTED_DF and shown.size:
+        return layouts.Spread(
+            title, None, np.quantile(residuals[shown], [0, 0.25, 0.5, 0.75, 1])
+        ), missing
+    return layouts.Spread(
+        title, [str(row + 1) for row in rows.input_rows()[shown]], residuals[shown]
+    ), missing
+
+
+def summary(fit: "Fit") -> Document:
+    found, stats, overall = fit._coefficients, fit._stats, fit.overall
+    residuals, missing = _residual_block(fit)
+    with quiet():
+        sigma = float(0.0 if stats.exact.size else stats.unit[0]) / np.sqrt(stats.df_resid[0])
+    return layouts.r_summary(
+        _call(fit),
+        residuals,
+        fit.coef_names,
+        [values[:, 0] for values in (found.estimate, found.se, found.t, found.tests.p)],
+        layouts.Goodness(
+            sigma, *map(_one, (fit.r2, fit.adj_r2, overall.F, overall.df, fit.df_resid, overall.p))
+        ),
+        missing,
+        _baseline(fit) + _notes(fit),
+    )
+
+
+def coefficients(fit: "Fit") -> Document:
+    return layouts.r_coefficients(
+        _call(fit), fit.coef_names, fit._coefficients.estimate[:, 0], _notes(fit)
+    )
+
+
+def _quartiles(values: Floats) -> Floats:
+    defined = values[~np.isnan(values)]
+    if not defined.size:
+        return np.full(5, np.nan)
+    return np.quantile(defined, [0, 0.25, 0.5, 0.75, 1], method="nearest")
+
+
+def overview(fit: "Fit") -> Document:
+    step = -(-len(fit) // 100_000) or 1
+    shown = fit[::step]
+    measures = {"n": shown.n, "R-squared": shown.r2, "sigma^2": shown.sigma2}
+    measures |= dict(zip(fit.coef_names[: layouts.MOST_ROWS], shown.coef, strict=False))
+    heading = [f"{len(fit):,} fits of {formula_of(fit)}"]
+    if step > 1:
+        heading.append(f"Quartiles over one response in {step}:")
+    spreads = {
+        name: _quartiles(np.asarray(values, dtype=np.float64)) for name, values in measures.items()
+    }
+    footer = [
+        *_notes(fit),
+        "Select one with fit[j] or fit.sel(name); get all with tidy() or glance().",
+    ]
+    return layouts.quartile_table(heading, spreads, footer)
+
+
+def _counts(names: Sequence[str], tests: FTests, alpha: float) -> list[layouts.Count]:
+    counts = []
+    for row, name in enumerate(names[: layouts.MOST_ROWS]):
+        one = tests.row(row)
+        p, df = one.p[0], one.df[0]
+        tested = int(np.count_nonzero(~np.isnan(p)))
+        span = (int(df.min()), int(df.max())) if df.size else (0, 0)
+        counts.append(
+            layouts.Count(
+                name,
+                span,
+                tested,
+                int(np.count_nonzero(p < alpha)),
+                np.nanmin(p) if tested else np.nan,
+            )
+        )
+    return counts
+
+
+def tests(
+    title: str,
+    names: Sequence[str],
+    found: FTests,
+    axis: Axis,
+    status: NDArray[np.uint8],
+    alpha: float,
+) -> Document:
+    """Tests that have no sums of squares to show."""
+    if axis.count != 1:
+        footer = [*_status_note(status), "Get them all with to_frame()."]
+        return layouts.count_table(
+            [f"{title} of {axis.count:,} responses"],
+            _counts(names, found, alpha),
+            len(names),
+            alpha,
+            footer,
+        )
+    columns = {
+        "Df": found.df[:, 0],
+        "Res.Df": found.df_resid.repeat(len(names)),
+        "F value": found.F[:, 0],
+    }
+    return layouts.r_table(
+        [title, "", f"Response: {axis.labels[0]}"],
+        names,
+        columns,
+        found.p[:, 0],
+        _status_note(status),
+    )
+
+
+def anova(table: "AnovaTable", layout: str, alpha: float) -> Document:
+    if layout not in LAYOUTS:
+        raise ValueError(f"layout must be one of {', '.join(map(repr, LAYOUTS))}, not {layout!r}")
+    fit, found = table._fit, table._tests
+    kind = f"{_TYPE_NAMES[table.type]} sums of squares{_kinds(fit._design)}"
+    if len(fit) != 1:
+        heading = [f"Analysis of Variance of {len(fit):,} responses: {formula_of(fit)}", kind]
+        footer = [*_notes(fit), "Print one with fit[j].anova(); get all with to_frame()."]
+        return layouts.count_table(
+            heading, _counts(table.terms, found, alpha), len(table.terms), alpha, footer
+        )
+    response = f"Response: {fit._axis.labels[0]}"
+    if layout == "r":
+        columns = {
+            "Df": np.append(found.df[:, 0], fit.df_resid),
+            "Sum Sq": np.append(table.ss, fit.ss_resid),
+            "Mean Sq": np.append(table.ms, fit.sigma2),
+            "F value": np.append(found.F[:, 0], np.nan),
+        }
+        heading = ["Analysis of Variance Table", kind, "", response]
+        return layouts.r_table(
+            heading,
+            [*table.terms, RESIDUALS],
+            columns,
+            np.append(found.p[:, 0], np.nan),
+            _notes(fit),
+        )
+    overall = fit.overall
+    with quiet():
+        ms_model = np.divide(fit.ss_model, fit.df_model)
+    parts = (
+        fit.df_model,
+        fit.df_resid,
+        fit.ss_model,
+        fit.ss_resid,
+        fit.ss_total,
+        ms_model,
+        fit.sigma2,
+        overall.F,
+        overall.p,
+    )
+    split = layouts.Decomposition(*map(_one, parts))
+    heading = [
+        f"{_TYPE_NAMES[table.type].split(' (')[0]} table, with all terms tested together",
+        "",
+        response,
+    ]
+    footer = _baseline(fit) + _notes(fit)
+    if layout == "excel":
+        return layouts.excel_table(heading, split, footer)
+    critical = _one(critical_f(alpha, overall._tests.df, overall._tests.df_resid))
+    return layouts.textbook_table(heading, split, alpha, critical, footer)

@@ -1,0 +1,49 @@
+"""Warn where a robust test of several df rejects too often."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..design.terms import Term
+from .rows import Rows
+from .stats import Stats
+from .status import warn
+
+_ENOUGH_ROWS = 20
+
+
+def _smallest_group(term: Term, stats: Stats, rows: Rows) -> float:
+    """The rows that a typical response has in the term's smallest occupied cell."""
+    typical = float(np.median(stats.n))
+    if not term.factors:
+        return typical / (term.width + 1)
+    codes = np.array([rows.sample.codes[factor.name] for factor in term.factors])
+    used = np.broadcast_to(rows.sample.row_weights[: codes.shape[1]] > 0, codes.shape[1])
+    counts = np.bincount(
+        np.ravel_multi_index(tuple(codes[:, used]), [len(f.labels) for f in term.factors])
+    )
+    return float(counts[counts > 0].min() * typical / counts.sum())
+
+
+def warn_if_liberal(
+    stats: Stats, rows: Rows | None, terms: Sequence[Term], together: bool = False
+) -> None:
+    """``together`` says that the terms make one test."""
+    if not stats.robust or rows is None or not stats.count:
+        return
+    df = sum(term.width for term in terms)
+    sizes = {
+        term.name: _smallest_group(term, stats, rows)
+        for term in terms
+        if (df if together else term.width) > 1
+    }
+    if together and sizes:
+        sizes = {"the whole model": min(*sizes.values(), float(np.median(stats.n)) / (df + 1))}
+    small = [name for name, size in sizes.items() if size < _ENOUGH_ROWS]
+    if small:
+        warn(
+            f"robust F tests of several df reject too often in small groups, and {', '.join(small)} "
+            f"has groups of about {math.ceil(min(sizes.values()))} rows. For one factor, prefer "
+            "Welch's test: fastanova.oneway(y, groups, equal_var=False)."
+        )

@@ -1,0 +1,162 @@
+"""Whatever needs the rows again, after checking that they are still the ones fitted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..design.sample import Sample
+from ..design.terms import Variable
+from ..kernels import rows as kernels
+from ..kernels.jit import Flags, Floats, Ints, padded, scratch
+from ..kernels.lanes import LANES
+from ..kernels.precise import new_response
+from ..kernels.views import view_of
+from ..runtime.memory import require_memory
+from ..runtime.tiles import map_ranges, map_tiles, tile_size
+from .stats import Stats
+
+_PANEL_ROWS = 128
+
+
+def checksums(sample: Sample, sources: Ints) -> NDArray[np.uint32]:
+    totals = np.zeros(sources.size, dtype=np.uint32)
+    views, rows = [view_of(array) for array in sample.borrowed()], len(sample.y)
+
+    def add(start: int, stop: int, work: tuple[Ints, Floats]) -> None:
+        for view in views:
+            kernels.add_checksums(view, rows, sources[start:stop], *work, totals[start:stop])
+
+    map_tiles(
+        add,
+        sources.size if views else 0,
+        tile_size(0.5 * rows * max(len(views), 1), LANES),
+        lambda: (np.zeros(LANES, dtype=np.int64), np.empty((_PANEL_ROWS, LANES))),
+    )
+    return totals
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The data behind some fits: fit j is the sample's problem ``chosen[j]``, or j."""
+
+    sample: Sample
+    stats: Stats
+    chosen: Ints | None = None
+
+    @property
+    def sources(self) -> Ints:
+        return np.arange(self.stats.count) if self.chosen is None else self.chosen
+
+    def take(self, index: Ints, stats: Stats) -> "Rows":
+        return Rows(self.sample, stats, index if self.chosen is None else self.chosen[index])
+
+    def verified(self) -> Ints:
+        """The sources, once their data is known to be unchanged."""
+        sources = self.sources
+        if (
+            self.sample.borrowed()
+            and (checksums(self.sample, sources) != self.stats.checksum).any()
+        ):
+            raise RuntimeError(
+                "the data has been overwritten since it was fitted, and this needs its rows. "
+                "Fit again, or fit a copy of an array that you mean to reuse."
+            )
+        return sources
+
+    def _offsets(self, sources: Ints) -> Ints:
+        offsets = np.concatenate([[0], np.cumsum(self.sample.rows_of(sources)[1])])
+        require_memory(
+            8 * offsets[-1],
+            f"{offsets[-1]:,} values",
+            "Select some responses first, as in fit[:1000].",
+        )
+        return offsets
+
+    def residuals(self, as_fitted: bool = False) -> Floats:
+        """Each fit's residuals, or fitted values, one fit after another."""
+        sample, sources = self.sample, self.verified()
+        problems, fits, offsets = sample.problems(), self.stats.fits(), self._offsets(sources)
+        p, rows = sample.width, int(np.diff(offsets).max(initial=1))
+        out, exact = np.empty(offsets[-1]), np.zeros(sources.size, dtype=np.bool_)
+        exact[self.stats.exact] = True
+        map_tiles(
+            lambda start, stop, work: kernels.fill_residuals(
+                problems, fits, sources, exact, as_fitted, start, stop, *work, offsets, out
+            ),
+            sources.size,
+            tile_size(100 + out.size / max(sources.size, 1) * (1 + 0.2 * p)),
+            lambda: (scratch(p, padded(rows, LANES)), new_response(rows, p)),
+        )
+        return out
+
+    def weights(self) -> Floats:
+        """Like ``residuals``: each row's weight, or 0 where it does not count."""
+        sources = self.verified()
+        offsets = self._offsets(sources)
+        out = np.empty(offsets[-1])
+        kernels.fill_weights(self.sample.problems(), sources, offsets, out)
+        return out
+
+    def _cells(self) -> tuple[Ints, Ints]:
+        """Like ``residuals``: each value's row and column in the sample's ``y``."""
+        first, counts = self.sample.rows_of(self.sources)
+        rows = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+        return rows, np.repeat(self.sources % self.sample.y.shape[1], counts)
+
+    def values(self) -> NDArray[Any]:
+        """Like ``residuals``: the responses themselves."""
+        self.verified()
+        return self.sample.y[self._cells()]
+
+    def input_rows(self) -> Ints:
+        """Like ``residuals``: each row's position in the input."""
+        places = self._cells()[0]
+        return places if self.sample.order is None else self.sample.order[places].astype(np.int64)
+
+    def arranged(self, values: Floats) -> Floats:
+        """Lay such values out by the input's rows: (rows, responses), or (rows,) for groups."""
+        sample = self.sample
+        if sample.order is None:
+            return values.reshape(self.stats.count, sample.input_rows).T
+        width, rows = sample.y.shape[1], self.input_rows()
+        out = np.full((sample.input_rows, width), np.nan)
+        out[rows, self._cells()[1]] = values
+        out = out if self.chosen is None else out[np.unique(rows)]
+        return out[:, 0] if width == 1 else out
+
+    def sum_log_weights(self) -> Floats:
+        sample, count = self.sample, self.stats.count
+        if not sample.weighted:
+            return np.zeros(1)
+        by_row = sample.row_weights[sample.row_weights > 0]
+        if (
+            sample.layout == "shared"
+            and sample.cell_weights is None
+            and (self.stats.n == by_row.size).all()
+        ):
+            return np.array([np.log(by_row).sum()])
+        sums = np.empty(count)
+
+        def add(start: int, stop: int) -> None:
+            index = np.arange(start, stop)
+            part = self.take(index, self.stats.take(index))
+            weights = part.weights()
+            np.log(weights, out=weights, where=weights > 0)
+            sums[start:stop] = np.add.reduceat(weights, part._offsets(part.sources)[:-1])
+
+        map_ranges(add, count, tile_size(2 * sample.bounds[-1] / (sample.bounds.size - 1)))
+        return sums
+
+    def levels_present(self, factors: list[Variable]) -> list[Flags]:
+        """For each factor, (responses, levels): whether the response has rows at the level."""
+        sources = self.verified() if factors else self.sources
+        present = [
+            np.zeros((sources.size, len(factor.labels)), dtype=np.bool_) for factor in factors
+        ]
+        for factor, marks in zip(factors, present, strict=True):
+            kernels.mark_levels(
+                self.sample.problems(), sources, self.sample.codes[factor.name], marks
+            )
+        return present

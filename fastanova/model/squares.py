@@ -1,0 +1,221 @@
+"""Sums of squares and Wald statistics for terms, by type, for a whole batch."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..design.recoding import recode
+from ..design.terms import Design
+from ..kernels import hypothesis, wald
+from ..kernels.hypothesis import ADJUSTED, LATER, Question
+from ..kernels.jit import Floats, Ints
+from ..kernels.lanes import LANES
+from ..runtime.tiles import map_ranges, map_tiles, tile_size
+from .rows import Rows
+from .stats import Stats
+
+_OWN_CODING = np.zeros((0, 0))
+
+
+class Sums(NamedTuple):
+    """``values`` (terms, m) are sums of squares over ``Stats.unit`` squared, or robust Wald
+    statistics. ``df`` is (terms, m or 1)."""
+
+    values: Floats
+    df: Ints
+
+
+def _answer(stats: Stats, question: Question, terms: int, robust: bool) -> Sums:
+    p, m, size = len(stats.effects), stats.count, question.order.size
+    rows = hypothesis.new_rows(p, size)
+    count = hypothesis.question_rows(stats.factors, 0, question, hypothesis.new_work(p, size), rows)
+    rows = hypothesis.Rows(*(array[:count] for array in rows))
+    fits, values = stats.fits(), np.empty((terms, m))
+    if not robust:
+        fits = fits._replace(meat=np.zeros((0, 0)))
+    own_ranks = np.zeros((terms, m if stats.factor_of.size else 0), dtype=np.int32)
+    map_tiles(
+        lambda start, stop, work: wald.answer(
+            fits, question, rows, robust, start, stop, work, values, own_ranks
+        ),
+        m,
+        tile_size(10 + p * (1 + 0.1 * count * p), LANES),
+        lambda: wald.new_work(fits, count, terms, size),
+    )
+    df = np.bincount(rows.owners[rows.owners >= 0], minlength=terms)[:, None]
+    return Sums(
+        values, np.where(stats.factor_of > 0, own_ranks, df) if stats.factor_of.size else df
+    )
+
+
+def _in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums:
+    """What each range of columns adds to the columns before it."""
+    terms = bounds.size - 1
+    if robust or not (intercept or not stats.factors.kept[:, -1].any()):
+        owners = np.repeat(np.array([ADJUSTED, *range(terms)]), np.diff(bounds, prepend=0))
+        return _answer(stats, Question(np.arange(owners.size), owners, _OWN_CODING), terms, robust)
+    values = np.empty((terms, stats.count))
+    map_ranges(
+        lambda start, stop: wald.sum_effects(
+            stats.effects, stats.unit, bounds, start, stop, values
+        ),
+        stats.count,
+        tile_size(1 + len(stats.effects), LANES),
+    )
+    ranks = np.zeros((len(stats.effects) + 1, len(stats.factors.kept)), dtype=np.int64)
+    np.cumsum(stats.factors.kept.T[:-1], axis=0, out=ranks[1:])
+    return Sums(values, stats.per_factor(ranks[bounds[1:]] - ranks[bounds[:-1]]))
+
+
+def overall(stats: Stats, design: Design, robust: bool) -> Sums:
+    """What all the columns add to a constant if they span one, else to nothing."""
+    p = design.width
+    if design.intercept or not stats.factors.kept[:, -1].any():
+        return _in_order(stats, np.array([int(design.intercept), p]), design.intercept, robust)
+    question = Question(np.array([p, *range(p)]), np.array([ADJUSTED] + [0] * p), _OWN_CODING)
+    return _answer(stats, question, 1, robust)
+
+
+def type_one(stats: Stats, design: Design, robust: bool) -> Sums:
+    return _in_order(stats, design.bounds, design.intercept, robust)
+
+
+def _each_last(
+    stats: Stats,
+    positions: Sequence[int],
+    later: Sequence[list[int]],
+    robust: bool,
+    coding: Floats,
+    bounds: Ints,
+) -> Sums:
+    """What each of these terms adds to all the others but its ``later`` ones."""
+    answers = []
+    for term, others in zip(positions, later, strict=True):
+        owners = np.full(bounds[-1], ADJUSTED)
+        for other in others:
+            owners[bounds[other] : bounds[other + 1]] = LATER
+        owners[bounds[term] : bounds[term + 1]] = 0
+        order = np.concatenate([np.flatnonzero(owners == owner) for owner in (ADJUSTED, 0, LATER)])
+        answers.append(_answer(stats, Question(order, owners[order], coding), 1, robust))
+    if len(answers) == 1:
+        return answers[0]
+    values = np.array([answer.values[0] for answer in answers]).reshape(len(answers), stats.count)
+    return Sums(
+        values,
+        np.array([answer.df[0] for answer in answers], dtype=np.int64).reshape(
+            len(answers), -1 if answers else 1
+        ),
+    )
+
+
+def _mend_lost_levels(
+    sums: Sums,
+    stats: Stats,
+    design: Design,
+    rows: Rows | None,
+    positions: Sequence[int],
+    later: Sequence[list[int]],
+    robust: bool,
+    third: bool,
+) -> Sums:
+    """Give responses that lack whole levels the coding that their lone fits would have.
+
+    Type III is undefined for those that have lost more rank than their levels explain.
+    """
+    lost = np.flatnonzero(np.broadcast_to(stats.rank, stats.count) < stats.estimable.sum())
+    if not lost.size:
+        return sums
+    values, df = sums.values, np.broadcast_to(sums.df, sums.values.shape).copy()
+    factors = [variable for variable in design.variables if variable.is_factor]
+    short = stats.take(lost)
+    present = rows.take(lost, short).levels_present(factors) if rows else []
+    counts = {
+        factor.name: marks.sum(axis=1) for factor, marks in zip(factors, present, strict=True)
+    }
+    expected = np.full(lost.size, int(design.intercept))
+    for term in design.terms:
+        sizes = [
+            counts.get(v.name, len(v.labels)) - skip
+            for v, skip in zip(term.variables, term.skips, strict=True)
+        ]
+        expected += np.prod(np.broadcast_arrays(*sizes), axis=0)
+    defined = expected == short.rank if third else short.n > np.zeros(lost.size)
+    values[:, lost[~defined]] = np.nan
+    if not _coding_matters(design):
+        return Sums(values, df)
+    patterns, members = np.unique(np.hstack(present)[defined], axis=0, return_inverse=True)
+    edges = np.cumsum([len(factor.labels) for factor in factors])[:-1]
+    for k, pattern in enumerate(patterns):
+        index = lost[defined][members.ravel() == k]
+        levels = {
+            f.name: np.flatnonzero(marks).tolist()
+            for f, marks in zip(factors, np.split(pattern, edges), strict=True)
+        }
+        recoded = recode(design, levels, sum_to_zero=third)
+        if recoded is None:
+            values[:, index] = np.nan
+        else:
+            values[:, index], df[:, index] = _each_last(
+                stats.take(index), positions, later, robust, *recoded
+            )
+    return Sums(values, df)
+
+
+def _coding_matters(design: Design) -> bool:
+    return any(
+        term.factors and (len(term.variables) > 1 or not design.intercept) for term in design.terms
+    )
+
+
+def type_two(
+    stats: Stats, design: Design, rows: Rows | None, positions: Sequence[int], robust: bool
+) -> Sums:
+    later = [design.containing(term) for term in positions]
+    sums = _each_last(stats, positions, later, robust, _OWN_CODING, design.bounds)
+    if design.intercept or not _coding_matters(design):
+        return sums
+    return _mend_lost_levels(sums, stats, design, rows, positions, later, robust, third=False)
+
+
+def _why_aliased(stats: Stats, design: Design, rows: Rows | None) -> str:
+    for term in design.terms if rows else ():
+        assert rows is not None
+        codes = [rows.sample.codes[factor.name] for factor in term.factors]
+        if len(codes) > 1:
+            used = np.broadcast_to(rows.sample.row_weights[: codes[0].size] > 0, codes[0].shape)
+            seen = set(map(tuple, np.unique(np.array(codes)[:, used], axis=1).T.tolist()))
+            cells = itertools.product(*(range(len(factor.labels)) for factor in term.factors))
+            if empty := next((cell for cell in cells if cell not in seen), None):
+                parts = (
+                    f"{f.name}={f.labels[level]}"
+                    for f, level in zip(term.factors, empty, strict=True)
+                )
+                return f"the cell ({', '.join(parts)}) is empty"
+    names = [
+        name for name, kept in zip(design.coef_names, stats.estimable, strict=True) if not kept
+    ]
+    return f"the design is aliased: {', '.join(names[:5])} cannot be estimated"
+
+
+def type_three(stats: Stats, design: Design, rows: Rows | None, robust: bool) -> Sums:
+    """Each term after all the others, with factors coded to sum to zero."""
+    if not stats.estimable.all():
+        raise ValueError(
+            f"type III tests are undefined because {_why_aliased(stats, design, rows)}. Use type=2."
+        )
+    recoded = (
+        recode(design, {}, sum_to_zero=True)
+        if _coding_matters(design)
+        else (_OWN_CODING, design.bounds)
+    )
+    if recoded is None:
+        raise ValueError(
+            "type III tests are undefined because this model changes with the coding of its factors. "
+            "Add the lower-order terms of its interactions, or use type=2."
+        )
+    positions = range(len(design.terms))
+    later: list[list[int]] = [[] for _ in positions]
+    sums = _each_last(stats, positions, later, robust, *recoded)
+    return _mend_lost_levels(sums, stats, design, rows, positions, later, robust, third=True)

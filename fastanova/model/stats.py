@@ -1,0 +1,142 @@
+"""The small statistics that every way of fitting fills, and every result comes from."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels import results
+from ..kernels.jit import Flags, Floats, Ints, Slots
+from ..kernels.results import Factors
+from ..kernels.wald import Fits
+
+_EXACT = results.CONSTANT | results.PERFECT_FIT | results.NO_RESIDUAL_DF
+
+
+def _no_slots() -> Slots:
+    return np.zeros(0, dtype=np.int32)
+
+
+def _no_rows() -> Floats:
+    return np.zeros((0, 0))
+
+
+def pick(values: NDArray[Any], index: Any) -> NDArray[Any]:
+    """Select responses from the last axis, unless it has one entry for all, or none."""
+    return values if values.shape[-1] <= 1 else np.ascontiguousarray(values[..., index])
+
+
+@dataclass(frozen=True)
+class Stats:
+    """For m responses and p design columns. ``n`` may have one entry for all.
+
+    With X = QR on a response's own rows, ``effects`` (p, m) is Q'(y - mean) if the design
+    spans a constant, else Q'y. ``unit`` is the residual norm. For an exact fit it is the
+    level below which an effect is only rounding.
+
+    R is ``factors[factor_of]``. If ``update_of`` is not negative it is that times the
+    transpose of the packed lower triangle ``updates[update_of]``. An empty map means
+    factor 0 and no update. ``refined[refined_of]`` are coefficients found in extra
+    precision. ``meat`` (m, packed) is the lower root of the effects' robust covariance,
+    over ``unit``. ``estimable`` marks the columns that the batch as a whole keeps.
+    """
+
+    n: Slots
+    mean: Floats
+    effects: Floats
+    unit: Floats
+    status: NDArray[np.uint8]
+    factors: Factors
+    estimable: Flags
+    checksum: NDArray[np.uint32] = field(default_factory=lambda: np.zeros(0, dtype=np.uint32))
+    factor_of: Slots = field(default_factory=_no_slots)
+    update_of: Slots = field(default_factory=_no_slots)
+    refined_of: Slots = field(default_factory=_no_slots)
+    updates: Floats = field(default_factory=_no_rows)
+    refined: Floats = field(default_factory=_no_rows)
+    meat: Floats = field(default_factory=_no_rows)
+
+    @property
+    def count(self) -> int:
+        return self.mean.size
+
+    @property
+    def robust(self) -> bool:
+        return self.meat.shape[1] > 0
+
+    @cached_property
+    def kept(self) -> Flags:
+        """(p + 1, m or 1): the columns that add rank, then whether they span a constant."""
+        return (
+            self.factors.kept[self.factor_of] if self.factor_of.size else self.factors.kept[:1]
+        ).T
+
+    @cached_property
+    def rank(self) -> Ints:
+        return self.per_factor(self.factors.kept[:, :-1].sum(axis=1))
+
+    @cached_property
+    def df_resid(self) -> Ints:
+        return self.n - self.rank
+
+    @cached_property
+    def flagged(self) -> Ints:
+        return (
+            np.flatnonzero(self.status)
+            if np.count_nonzero(self.status)
+            else np.zeros(0, dtype=np.int64)
+        )
+
+    def having(self, flags: int) -> Ints:
+        """The responses with any of these status flags."""
+        return self.flagged[self.status[self.flagged] & np.uint8(flags) != 0]
+
+    @cached_property
+    def exact(self) -> Ints:
+        """The responses whose residuals are all zero."""
+        return self.having(_EXACT)
+
+    @cached_property
+    def ss_resid(self) -> Floats:
+        with np.errstate(over="ignore", under="ignore"):
+            squares = self.unit * self.unit
+        squares[self.exact] = 0.0
+        return squares
+
+    def per_factor(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Spread a last axis of factors over the responses, or keep one entry if they agree."""
+        if not self.factor_of.size or (values == values[..., :1]).all():
+            return values[..., :1]
+        return values[..., self.factor_of]
+
+    def fits(self) -> Fits:
+        return Fits(
+            self.mean,
+            self.effects,
+            self.unit,
+            self.factors,
+            self.factor_of,
+            self.updates,
+            self.update_of,
+            self.meat,
+        )
+
+    def take(self, index: Ints) -> "Stats":
+        by_response = (
+            "mean",
+            "effects",
+            "unit",
+            "status",
+            "checksum",
+            "factor_of",
+            "update_of",
+            "refined_of",
+        )
+        arrays = {name: getattr(self, name) for name in by_response}
+        taken = {
+            name: np.take(array, index, axis=-1) for name, array in arrays.items() if array.size
+        }
+        meat = self.meat[index] if self.robust else self.meat
+        return replace(self, **taken, n=pick(self.n, index), meat=meat)

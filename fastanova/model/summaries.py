@@ -1,0 +1,94 @@
+"""A simple regression from the sums that a textbook gives."""
+
+from typing import Any
+
+import numpy as np
+
+from ..design.gate import numeric_design
+from ..design.inputs import as_numbers
+from ..design.responses import MOST_ROWS
+from ..kernels.results import ALIASED, CONSTANT, NO_RESIDUAL_DF, PERFECT_FIT
+from ..kernels.triangle import EPSILON, EXACT_BELOW
+from .axis import Axis
+from .factoring import new_factors
+from .fit import Fit
+from .ftests import quiet
+from .stats import Stats
+from .status import warn_of
+
+
+def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: Any) -> Fit:
+    """Fit ``y ~ x`` from summary statistics: numbers, or arrays with one for each response.
+
+    Parameters
+    ----------
+    n
+        The number of observations.
+    x_mean, y_mean
+        The means.
+    sxx, syy, sxy
+        The sums of squares and of products about the means.
+
+    Examples
+    --------
+    >>> fit = fa.from_summary(n=19, x_mean=15.719, y_mean=75.211, sxx=40.805, syy=556.078, sxy=120.001)
+    >>> float(fit.overall.F.round(2))
+    29.53
+    """
+    given = {"n": n, "x_mean": x_mean, "y_mean": y_mean, "sxx": sxx, "syy": syy, "sxy": sxy}
+    arrays = [as_numbers(value, name)[0].astype(np.float64) for name, value in given.items()]
+    for name, array in zip(given, arrays, strict=True):
+        if array.ndim > 1 or not np.isfinite(array).all():
+            raise ValueError(f"{name} must be a finite number, or a 1-D array of them")
+    single = all(array.ndim == 0 for array in arrays)
+    n, x_mean, y_mean, sxx, syy, sxy = (np.array(x, ndmin=1) for x in np.broadcast_arrays(*arrays))
+    if ((n < 2) | (n > MOST_ROWS) | (n % 1 != 0)).any():
+        raise ValueError("n must be a whole number of at least 2")
+    if (sxx < 0).any() or (syy < 0).any():
+        raise ValueError("sxx and syy are sums of squares, and cannot be negative")
+    # These are squares already, so their rounding is relative to syy, not to its root.
+    tolerance = EXACT_BELOW * EPSILON
+    if (np.abs(sxy) > np.sqrt(sxx) * np.sqrt(syy) * (1 + tolerance)).any():
+        raise ValueError(
+            "no data has these sums: sxy^2 exceeds sxx * syy. Give them to more digits."
+        )
+
+    varies = sxx > 0
+    with quiet():
+        slope = np.where(varies, sxy / sxx, 0.0)
+        effect = np.where(varies, sxy / np.sqrt(sxx), 0.0)
+    ss_resid, no_df = syy - slope * sxy, n == 1 + varies
+    exact = ss_resid <= 4 * tolerance * syy
+    if (no_df & ~exact).any():
+        raise ValueError(
+            "no data has these sums: a line fits two points exactly, so sxy^2 must be sxx * syy"
+        )
+    status = (
+        np.where(syy == 0, CONSTANT, PERFECT_FIT * (exact & ~no_df))
+        | ALIASED * ~varies
+        | NO_RESIDUAL_DF * no_df
+    )
+    noise = np.maximum(tolerance * (np.sqrt(syy) + np.abs(y_mean)), np.finfo(np.float64).tiny)
+
+    factors = new_factors(n.size + 1, 2)
+    factors.upper[1:, 0, 0, 0] = factors.upper[1:, 2, 0, 0] = np.sqrt(n)
+    factors.upper[1:, 1, :, 0] = np.column_stack([np.sqrt(n) * x_mean, np.sqrt(sxx)])
+    factors.kept[:] = True
+    factors.kept[1:, 1] = varies
+    factors.upper[0, :, :, 0] = [[1, 0], [0, 1], [1, 0]]
+    slots = np.arange(n.size, dtype=np.int32)
+    stats = Stats(
+        n.astype(np.int32),
+        y_mean,
+        np.array([np.zeros(n.size), effect]),
+        np.where(exact, noise, np.sqrt(np.abs(ss_resid))),
+        status.astype(np.uint8),
+        factors,
+        np.array([True, varies.any()]),
+        factor_of=slots + 1,
+        refined_of=slots,
+        refined=np.column_stack([y_mean - slope * x_mean, np.where(varies, slope, np.nan)]),
+    )
+    warn_of(stats.status)
+    axis = Axis(n.size, np.array(["y"], dtype=object) if single else None, single)
+    return Fit(numeric_design(["x"], intercept=True), stats, axis, None, "classical")

@@ -1,0 +1,244 @@
+"""``Test`` and ``AnovaTable``: F tests as users read, rank and print them."""
+
+import numbers
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..design.terms import RESIDUALS, TOTAL
+from ..kernels.jit import Floats
+from ..report.document import Displayed, Document
+from ..report.frames import long_frame
+from . import multiplicity, printing
+from .axis import Axis
+from .distributions import critical_f, require_probability
+from .ftests import FTests, Tested, quiet
+from .stats import pick
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .fit import Fit
+
+
+class FResults(Displayed):
+    """What every set of F tests has."""
+
+    _tests: FTests
+    _axis: Axis
+
+    def _public(self, values: NDArray[Any]) -> Any:
+        return self._axis.public(values)
+
+    @property
+    def responses(self) -> Any:
+        """The responses' names or group keys, else their positions."""
+        return self._axis.public(self._axis.labels)
+
+    @property
+    def F(self) -> Any:
+        """The F statistics; NaN where a test is undefined."""
+        return self._public(self._tests.F)
+
+    @property
+    def df(self) -> Any:
+        """The numerator degrees of freedom: the rank that is tested."""
+        return self._public(self._tests.df)
+
+    @property
+    def df_resid(self) -> Any:
+        """The denominator degrees of freedom."""
+        return self._axis.public(self._tests.df_resid)
+
+    @property
+    def p(self) -> Any:
+        """The p-values."""
+        return self._public(self._tests.p)
+
+    @property
+    def neg_log10_p(self) -> Any:
+        """Minus log10 of `p`, which stays finite where `p` rounds to 0."""
+        return self._public(self._tests.neg_log10_p)
+
+    def critical(self, alpha: float = 0.05) -> Any:
+        """The F above which a test rejects at level ``alpha``."""
+        return self._public(critical_f(alpha, self._tests.df, self._tests.df_resid))
+
+    def _test_columns(self, adjust: str | None) -> dict[str, NDArray[Any]]:
+        tests = self._tests
+        columns = {"statistic": tests.F, "p_value": tests.p, "neg_log10_p": tests.neg_log10_p}
+        if adjust is not None:
+            adjusted = [multiplicity.adjust(row, adjust) for row in tests.p]
+            columns["p_adjusted"] = np.array(adjusted).reshape(tests.p.shape)
+        return columns
+
+
+class Test(FResults):
+    """One F test for each response.
+
+    Examples
+    --------
+    >>> y = np.array([[1, 5], [2, 3], [4, 6], [8, 4], [9, 5]])
+    >>> test = fa.ols([1, 2, 3, 4, 5], y).test("x1")
+    >>> test.top(1)[["response", "estimate", "p_adjusted"]].round(3)
+       response  estimate  p_adjusted
+    0         0       2.2       0.009
+    """
+
+    __test__ = False  # pytest would otherwise collect it wherever it is imported
+
+    def __init__(
+        self,
+        term: str,
+        tests: FTests,
+        axis: Axis,
+        mean: Floats,
+        status: NDArray[np.uint8],
+        estimates: Callable[[], dict[str, Floats]] = dict,
+    ) -> None:
+        self.term = term
+        self._tests, self._axis = tests, axis
+        self._mean, self._status, self._estimates = mean, status, estimates
+
+    def _public(self, values: NDArray[Any]) -> Any:
+        return self._axis.public(values[0])
+
+    @property
+    def status(self) -> Any:
+        """The `Status` flags of each response; 0 is fine."""
+        return self._axis.public(self._status)
+
+    def _columns(self, adjust: str | None) -> dict[str, NDArray[Any]]:
+        dfs = {"df": self._tests.df, "df_resid": self._tests.df_resid}
+        return {"mean": self._mean, **self._estimates(), **dfs, **self._test_columns(adjust)}
+
+    def to_frame(self, adjust: str | None = None) -> "pd.DataFrame":
+        """A row for each response. ``adjust`` is a method of `fastanova.adjust`."""
+        return long_frame(self._axis.labels, None, self._columns(adjust))
+
+    def top(self, k: int = 10, adjust: str | None = "bh") -> "pd.DataFrame":
+        """The ``k`` most significant rows of `to_frame`, adjusted over all the responses."""
+        if not isinstance(k, numbers.Integral) or k < 0:
+            raise ValueError(f"k must be a whole number that is not negative, not {k!r}")
+        strength = self._tests.neg_log10_p[0]
+        tested = np.flatnonzero(~np.isnan(strength))
+        if 0 < k < tested.size:
+            tested = tested[strength[tested] >= np.partition(strength[tested], -k)[-k]]
+        best = tested[np.argsort(-strength[tested], kind="stable")[:k]]
+        columns = {name: pick(values, best) for name, values in self._columns(adjust).items()}
+        return long_frame(self._axis.labels[best], None, columns).set_axis(best)
+
+    def _document(self) -> Document:
+        return printing.tests("F test", [self.term], self._tests, self._axis, self._status, 0.05)
+
+
+class AnovaTable(FResults):
+    """The tests of a model's terms. Arrays are (terms, responses); ``table[term]`` is a `Test`.
+
+    Examples
+    --------
+    >>> data = {"g": list("aaabbb"), "y": [2.2, 1.8, 2.6, 7.9, 7.5, 8.4]}
+    >>> table = fa.lm("y ~ g", data).anova()
+    >>> table.terms, table.F.round(2)
+    (['g'], array([271.41]))
+    """
+
+    def __init__(self, fit: "Fit", type: int, tested: Tested) -> None:
+        self.type = type
+        self._fit, self._tested = fit, tested
+        self._tests, self._axis = tested.tests, fit._axis
+
+    @property
+    def terms(self) -> list[str]:
+        """The terms' names. There is no row for the intercept or the residuals."""
+        return list(self._fit._design.term_names)
+
+    @property
+    def kinds(self) -> list[str]:
+        """Whether each term is ``"numeric"``, a ``"factor"`` or an ``"interaction"``."""
+        return [term.kind for term in self._fit._design.terms]
+
+    @property
+    def ss(self) -> Any:
+        """The sums of squares. They are classical whatever the fit's ``cov``."""
+        return self._public(self._tested.ss)
+
+    @cached_property
+    def _ms(self) -> Floats:
+        with quiet():
+            return self._tested.ss / self._tests.df
+
+    @property
+    def ms(self) -> Any:
+        """The mean squares."""
+        return self._public(self._ms)
+
+    @property
+    def partial_eta2(self) -> Any:
+        """Each sum of squares over itself plus the residual one."""
+        return self._public(np.where(self._tests.df == 0, np.nan, self._tested.explained))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.terms)
+
+    def __getitem__(self, term: str) -> Test:
+        if not isinstance(term, str):
+            raise TypeError(
+                "index a table by a term's name; for response j's table use fit[j].anova()"
+            )
+        design = self._fit._design
+        row = design.find(term)
+        return self._fit._test(
+            design.term_names[row], self._tested, row, range(*design.bounds[row : row + 2])
+        )
+
+    def to_frame(self, adjust: str | None = None, residuals: bool = False) -> "pd.DataFrame":
+        """A row for each response and term.
+
+        Parameters
+        ----------
+        adjust
+            A method of `fastanova.adjust`, applied across the responses within each term.
+        residuals
+            Whether to add each response's ``Residuals`` and ``Total`` rows.
+        """
+        fit, terms = self._fit, self.terms
+        columns = {"df": self._tests.df, "sum_sq": self._tested.ss, "mean_sq": self._ms}
+        columns |= self._test_columns(adjust)
+        if residuals:
+            if TOTAL in terms:
+                raise ValueError(
+                    f"the name {TOTAL!r} is reserved for a row of this frame; rename that column"
+                )
+            extra = {
+                "df": [fit.df_resid, fit.df_model + fit.df_resid],
+                "sum_sq": [fit.ss_resid, fit.ss_total],
+                "mean_sq": [fit.sigma2, np.nan],
+            }
+            count = self._axis.count
+            for name, values in columns.items():
+                rows = [*values, *extra.get(name, [np.nan, np.nan])]
+                columns[name] = np.array([np.broadcast_to(row, count) for row in rows])
+            terms += [RESIDUALS, TOTAL]
+        return long_frame(self._axis.labels, terms, columns)
+
+    def format(self, layout: str = "r", to: str = "text", alpha: float = 0.05) -> str:
+        """The table as people know it; for a batch, a short overview.
+
+        Parameters
+        ----------
+        layout
+            ``"r"`` has a row for each term. ``"textbook"`` and ``"excel"`` test them together.
+        to
+            ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
+        alpha
+            The level of the textbook's decision, and of an overview's counts.
+        """
+        require_probability(alpha, "alpha")
+        return printing.anova(self, layout, alpha).format(to)
+
+    def _document(self) -> Document:
+        return printing.anova(self, "r", 0.05)

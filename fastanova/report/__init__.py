@@ -1,0 +1,1 @@
+"""Plain numbers become text, Markdown, HTML, LaTeX and frames. No statistics are computed here."""

@@ -1,0 +1,27 @@
+"""Long pandas frames."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def long_frame(
+    responses: NDArray[Any], terms: Sequence[str] | None, columns: Mapping[str, Any]
+) -> "pd.DataFrame":
+    """A row for each response, or for each of its terms. Columns broadcast to (terms, responses)."""
+    import pandas as pd
+
+    shape = (1 if terms is None else len(terms), len(responses))
+    data: dict[str, Any] = {
+        "response": pd.Index(responses, tupleize_cols=False).repeat(shape[0]).array
+    }
+    if terms is not None:
+        data["term"] = pd.array(list(terms), dtype=str).take(np.tile(np.arange(shape[0]), shape[1]))
+    for name, values in columns.items():
+        data[name] = np.broadcast_to(values, shape).flatten(order="F")
+    return pd.DataFrame(data, copy=False)

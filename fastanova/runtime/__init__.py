@@ -1,0 +1,1 @@
+"""Settings, and the one map over tiles. Nothing else in the package knows of threads."""

@@ -1,0 +1,99 @@
+"""Run a task over tiles of a range, on threads that last for the one call.
+
+A pool that outlived the call would hang after a fork, and Numba's own parallel layers
+abort under concurrent callers or a fork. Tiles depend only on the size of the job, so the
+settings never change a result, and are short, so that Ctrl-C is soon heard.
+"""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from . import settings
+
+Work = TypeVar("Work")
+
+_TILE_NANOSECONDS = 400_000
+_QUIET_SECONDS = 2.0
+
+
+def tile_size(nanoseconds_each: float, multiple: int = 1) -> int:
+    """How many items make a tile, given a rough cost for one."""
+    return max(1, round(_TILE_NANOSECONDS / nanoseconds_each / multiple)) * multiple
+
+
+def _bytes_in(work: Any) -> int:
+    return sum(map(_bytes_in, work)) if isinstance(work, tuple) else getattr(work, "nbytes", 0)
+
+
+class _Progress:
+    """A bar that appears only once the job has proved slow."""
+
+    def __init__(self, total: int, wanted: bool | None) -> None:
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self.due = time.monotonic() + _QUIET_SECONDS
+        self.wanted = watched if wanted is None else wanted
+        self.total = total
+        self.bar: Any = None
+
+    def show(self, done: int) -> None:
+        if self.bar is not None:
+            self.bar.update(done - self.bar.n)
+        elif self.wanted and time.monotonic() > self.due:
+            from tqdm.auto import tqdm
+
+            self.bar = tqdm(total=self.total, initial=done, unit="tile", leave=False)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+
+def map_tiles(
+    task: Callable[[int, int, Work], object], count: int, size: int, new_work: Callable[[], Work]
+) -> None:
+    """Call ``task(start, stop, work)`` for each tile. Each thread has its own ``work``.
+
+    The last tile takes the remainder, so no tile of several is shorter than ``size``.
+    """
+    if count == 0:
+        return
+    work = new_work()
+    tiles = count // size
+    if tiles < 2:
+        task(0, count, work)
+        return
+    chosen = settings.current()
+    threads = min(chosen.threads, tiles, max(1, chosen.memory // max(1, _bytes_in(work))))
+    waiting = deque(range(tiles))
+    progress = _Progress(tiles, chosen.progress)
+
+    def drain(work: Work, report: bool) -> None:
+        try:
+            while True:
+                try:
+                    tile = waiting.popleft()
+                except IndexError:
+                    return
+                task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
+                if report:
+                    progress.show(tile + 1)
+        finally:
+            waiting.clear()  # an error or an interrupt stops the other threads too
+
+    with ThreadPoolExecutor(threads) as pool:
+        helpers = [pool.submit(lambda: drain(new_work(), False)) for _ in range(threads - 1)]
+        try:
+            drain(work, True)
+        finally:
+            progress.close()
+    for helper in helpers:
+        helper.result()
+
+
+def map_ranges(task: Callable[[int, int], object], count: int, size: int) -> None:
+    """``map_tiles`` for a task that needs no scratch space."""
+    map_tiles(lambda start, stop, _: task(start, stop), count, size, tuple)
