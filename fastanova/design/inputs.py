@@ -46,8 +46,9 @@ def _from_other_library(value: Any) -> Any:
         return None
     import narwhals
 
-    if type(value).__module__.startswith("pyarrow") and not hasattr(value, "column_names"):
-        value = sys.modules["pyarrow"].chunked_array(getattr(value, "chunks", [value]), value.type)
+    if type(value).__module__.startswith("pyarrow"):  # narwhals takes only the chunked kinds
+        arrow = sys.modules["pyarrow"]
+        value = arrow.table(value) if hasattr(value, "schema") else arrow.chunked_array(value)
     wrapped = narwhals.from_native(value, allow_series=True)
     if isinstance(wrapped, narwhals.LazyFrame):
         raise TypeError("a lazy frame has no rows yet; call .collect() on it first")
@@ -56,9 +57,11 @@ def _from_other_library(value: Any) -> Any:
 
 def require_same_index(**inputs: Any) -> None:
     """Rows are matched by position, so labels that disagree would be silently mismatched."""
-    labelled = [
-        (name, x.index) for name, x in inputs.items() if is_pandas(x, "Series", "DataFrame")
-    ]
+    parts = {}
+    for name, value in inputs.items():
+        mapped = isinstance(value, Mapping)
+        parts |= {f"{name}[{key!r}]": x for key, x in value.items()} if mapped else {name: value}
+    labelled = [(name, x.index) for name, x in parts.items() if is_pandas(x, "Series", "DataFrame")]
     for name, index in labelled[1:]:
         first, expected = labelled[0]
         if len(index) == len(expected) and not index.equals(expected):
@@ -315,8 +318,6 @@ def _frame_numbers(frame: Any, what: str) -> tuple[NDArray[Any], NDArray[Any]]:
         numeric = hasattr(frame, "dtypes") and all(kind.is_numeric() for kind in set(frame.dtypes))
         whole = frame.to_numpy() if numeric else None
         columns = (frame[name] for name in names)
-        if isinstance(frame, Mapping):
-            require_same_index(**{f"{what}[{name!r}]": frame[name] for name in names})
     if whole is not None and whole.dtype in READABLE:
         return whole, names
     described = [f"column {name!r} of {what}" for name in names]

@@ -9,6 +9,7 @@ import math
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -57,8 +58,8 @@ def inlined(function: _Function) -> _Function:
 def kernel(function: _Function) -> _Function:
     """Compile, on first use, a function that Python calls without the GIL.
 
-    Callers must always pass the same types: two processes that save different
-    signatures at once can corrupt Numba's cache.
+    Callers must always pass the same types (see ``pair``): two processes that save
+    different signatures at once can corrupt Numba's cache.
     """
     # Numba notices edits only to the function's own file. The name is part of the
     # cache's key, so this makes an edit to any kernel invalidate them all.
@@ -68,6 +69,13 @@ def kernel(function: _Function) -> _Function:
         dispatcher.enable_caching()
     ENTRY_POINTS.append(dispatcher)
     return cast(_Function, dispatcher)
+
+
+def pair(function: _Function) -> tuple[_Function, _Function]:
+    """Two kernels from one source, for a function that has two sets of argument types."""
+    twin = FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ += "_twin"
+    return kernel(function), kernel(cast(_Function, twin))
 
 
 @register_jitable(**_OPTIONS)

@@ -32,7 +32,7 @@ from .factorise import (
     save_factor,
     solve_unshifted,
 )
-from .jit import Floats, Ints, helper, inlined, kernel, padded, scratch
+from .jit import Floats, Ints, helper, inlined, padded, pair, scratch
 from .lanes import LANES, Lanes, load, present, set_bits, splat, sqrt, store, where
 from .results import (
     ALIASED,
@@ -222,8 +222,7 @@ def _save_meat(
             packed[a * (a + 1) // 2 + b] = np.nan if undefined else value
 
 
-@kernel
-def fit_on_shared_factor(
+def _fit_on_shared_factor(
     problems: Problems,
     factor: Factor,
     n: int,
@@ -254,8 +253,7 @@ def fit_on_shared_factor(
             _save_meat(factor, sandwich, response.values, rows, n, norm, level, results.meat[j])
 
 
-@kernel
-def fit_on_own_factors(
+def _fit_on_own_factors(
     problems: Problems,
     factor: Factor,
     responses: Ints,
@@ -283,3 +281,8 @@ def fit_on_own_factors(
         if sandwich is not None:
             fill_basis(factor, 0, rows, sandwich.wide, sandwich.meat.columns, sandwich.slack)
             _save_meat(factor, sandwich, response.values, rows, n, norm, level, results.meat[j])
+
+
+# Each is indexed by whether it is given a sandwich.
+fit_on_shared_factor = pair(_fit_on_shared_factor)
+fit_on_own_factors = pair(_fit_on_own_factors)

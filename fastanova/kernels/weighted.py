@@ -12,7 +12,7 @@ import numpy as np
 
 from .complete import Basis
 from .gram import add_gram, add_moments, combine, dot, factor_and_invert, reset
-from .jit import Floats, Ints, helper, inlined, kernel, padded, scratch
+from .jit import Floats, Ints, helper, inlined, padded, pair, scratch
 from .lanes import (
     LANES,
     Lanes,
@@ -343,8 +343,7 @@ def _fetch(view: View, start: int, rows: int) -> None:
         prefetch(view.address + start + offset)
 
 
-@kernel
-def fit_lanes(
+def _fit_lanes(
     problems: Problems,
     basis: Basis,
     x: Floats,
@@ -417,3 +416,6 @@ def fit_lanes(
             results.status[j] = (
                 0 if solved >> k & 1 else NEEDS_PRECISION if shares else NEEDS_OWN_FACTOR
             )
+
+
+fit_in_basis, fit_own_designs = pair(_fit_lanes)

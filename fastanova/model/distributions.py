@@ -20,13 +20,10 @@ _SAMPLE = 512
 def _tail_directly(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool) -> Floats:
     """For arrays that broadcast against ``ratio``."""
     flat, out = np.ascontiguousarray(ratio).reshape(-1), np.empty(ratio.size)
-    dfs = [np.empty(ratio.shape if df.size > 1 else 1) for df in (df1, df2)]
-    dfs[0][...], dfs[1][...] = (df if df.size != 1 else df.item() for df in (df1, df2))
+    dfs = [np.full(ratio.shape if df.size != 1 else 1, df, np.float64).ravel() for df in (df1, df2)]
 
     def fill(start: int, stop: int) -> None:
-        first, second = (
-            df.reshape(-1)[start:stop] if df.size > 1 else df.reshape(-1) for df in dfs
-        )
+        first, second = (df[start:stop] if df.size > 1 else df for df in dfs)
         tails.tail_directly(flat[start:stop], first, second, as_log, out[start:stop])
 
     map_ranges(fill, flat.size, tile_size(100))

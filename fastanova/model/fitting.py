@@ -88,11 +88,12 @@ class _Batch:
         )
         self.updated, self.updates = responses, np.empty((responses.size, self.packed))
         own_designs = self.sample.layout != "shared"
+        kernel = weighted.fit_own_designs if own_designs else weighted.fit_in_basis
 
         def fit(start: int, stop: int, work: weighted.Work) -> None:
             x = work.x if own_designs else basis.vectors
             part = responses[start:stop]
-            weighted.fit_lanes(
+            kernel(
                 self.problems,
                 basis,
                 x,
@@ -124,7 +125,7 @@ class _Batch:
             return precise.new_response(self.rows, self.p), sandwich
 
         map_tiles(
-            lambda start, stop, work: precise.fit_on_shared_factor(
+            lambda start, stop, work: precise.fit_on_shared_factor[self.robust](
                 self.problems,
                 factor,
                 n,
@@ -161,7 +162,7 @@ class _Batch:
             start: int, stop: int, work: tuple[Factor, precise.Response, precise.Sandwich | None]
         ) -> None:
             own = Factors(factors.upper[1 + start :], factors.kept[1 + start :])
-            precise.fit_on_own_factors(
+            precise.fit_on_own_factors[self.robust](
                 self.problems,
                 work[0],
                 responses[start:stop],

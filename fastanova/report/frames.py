@@ -17,9 +17,7 @@ def long_frame(
     import pandas as pd
 
     shape = (1 if terms is None else len(terms), len(responses))
-    data: dict[str, Any] = {
-        "response": pd.Index(responses, tupleize_cols=False).repeat(shape[0]).array
-    }
+    data: dict[str, Any] = {"response": responses.repeat(shape[0])}
     if terms is not None:
         data["term"] = pd.array(list(terms), dtype=str).take(np.tile(np.arange(shape[0]), shape[1]))
     for name, values in columns.items():

@@ -1,0 +1,96 @@
+"""Time each contender on each job, then print every rival's time over fastanova's."""
+
+import os
+import platform
+import shutil
+import subprocess
+import time
+import tracemalloc
+from collections import defaultdict
+from importlib.metadata import version
+from statistics import geometric_mean
+
+import pytest
+
+OURS = "fastanova"
+SECONDS = defaultdict(dict)
+MEGABYTES = {}
+
+
+def working_megabytes(run):
+    """The peak, less what the result keeps. Kernels allocate nothing, so NumPy sees it all."""
+    tracemalloc.start()
+    result = run()
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    del result
+    return (peak - kept) / 1e6
+
+
+@pytest.fixture
+def race(benchmark):
+    """``share`` is the part of the job that a slow rival is timed on."""
+
+    def measure(job, contender, run, rounds=9, share=1.0):
+        benchmark.group = job
+        time.sleep(0.3)  # BLAS threads spin for a while after their last call
+        benchmark.pedantic(run, rounds=rounds, warmup_rounds=1)
+        SECONDS[job][contender] = benchmark.stats.stats.median / share
+        if contender == OURS:
+            MEGABYTES[job] = working_megabytes(run)
+
+    return measure
+
+
+@pytest.fixture
+def limma(tmp_path):
+    """Load X and Y in a live R, and return a function that has it call lmFit."""
+    sessions = []
+
+    def start(X, Y):
+        check = ["Rscript", "-e", "library(limma)"]
+        if not shutil.which("Rscript") or subprocess.run(check, capture_output=True).returncode:
+            pytest.skip("R with limma is not installed")
+        X.T.tofile(tmp_path / "X")
+        Y.tofile(tmp_path / "Y")
+        code = (
+            f"X <- cbind(1, matrix(readBin('X', 0, {X.size}), {len(X)}));"
+            f"Y <- matrix(readBin('Y', 0, {Y.size}), ncol = {len(Y)}); input <- file('stdin', 'r');"
+            "while (length(readLines(input, 1))) { limma::lmFit(Y, X); writeLines('done') }"
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        session = subprocess.Popen(["Rscript", "-e", code], cwd=tmp_path, text=True, **pipes)
+        sessions.append(session)
+
+        def fit():
+            print(file=session.stdin, flush=True)
+            assert session.stdout.readline() == "done\n"
+
+        return fit
+
+    yield start
+    for session in sessions:
+        session.communicate()
+
+
+def pytest_terminal_summary(terminalreporter):
+    write = terminalreporter.write_line
+    terminalreporter.section("median times, and each rival's over fastanova's")
+    packages = ("numpy", "scipy", "numba", "statsmodels", "scikit-learn", "polars-ds")
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    write(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}")
+    main_ratios = []
+    for job, seconds in SECONDS.items():
+        ours = seconds.pop(OURS, None)
+        if ours is None:
+            continue
+        write(f"{job}: {ours * 1e3:.3g} ms, {MEGABYTES[job]:.0f} MB of working memory")
+        for rival, theirs in seconds.items():
+            write(f"    {rival:<28}{theirs * 1e3:>12,.2f} ms{theirs / ours:>12,.1f}x")
+        if job.startswith("table") and "expert NumPy" in seconds:
+            main_ratios.append(seconds["expert NumPy"] / ours)
+    if main_ratios:
+        write(
+            f"Tables against expert NumPy: {geometric_mean(main_ratios):.1f}x in the geometric "
+            f"mean, {min(main_ratios):.1f}x at least"
+        )

@@ -1,0 +1,65 @@
+"""What an expert would write in NumPy: the fit, the type I table and every p-value."""
+
+import numpy as np
+from scipy.special import fdtrc
+
+
+def with_ones(X):
+    return np.concatenate([np.ones((*X.shape[:-1], 1)), X], axis=-1)
+
+
+def p_values(effects, rss, df):
+    return fdtrc(1, df, effects[1:] ** 2 * (df / rss))
+
+
+def shared(X, Y):
+    Q = np.linalg.qr(with_ones(X))[0]
+    effects = Q.T @ Y
+    rss = np.einsum("ij,ij->j", Y, Y) - np.einsum("ij,ij->j", effects, effects)
+    return p_values(effects, rss, len(Y) - len(effects))
+
+
+def whitened(gram, moments):
+    """Batched Cholesky, then a forward solve that is vectorised over the batch."""
+    lower = np.linalg.cholesky(gram)
+    effects = np.empty(moments.shape)
+    for a in range(len(moments)):
+        known = np.einsum("jk,kj->j", lower[:, a, :a], effects[:a])
+        effects[a] = (moments[a] - known) / lower[:, a, a]
+    return effects
+
+
+def weighted_grams(X, weights):
+    outer = (X[:, :, None] * X[:, None, :]).reshape(len(X), -1)
+    return (weights.T @ outer).reshape(-1, X.shape[1], X.shape[1])
+
+
+def masked(X, Y, weights=None):
+    X = with_ones(X)
+    if weights is None:
+        seen = ~np.isnan(Y)
+        weights, n = seen.astype(float), seen.sum(axis=0)
+        Y = weighted = np.where(seen, Y, 0.0)
+    else:
+        weighted, n = weights * Y, len(Y)
+    effects = whitened(weighted_grams(X, weights), X.T @ weighted)
+    rss = np.einsum("ij,ij->j", weighted, Y) - np.einsum("ij,ij->j", effects, effects)
+    return p_values(effects, rss, n - X.shape[1])
+
+
+def stacked(X, y):
+    """``X`` has its column of ones already."""
+    transposed = X.transpose(0, 2, 1)
+    effects = whitened(transposed @ X, (transposed @ y[:, :, None])[:, :, 0].T)
+    rss = np.einsum("ji,ji->j", y, y) - np.einsum("ij,ij->j", effects, effects)
+    return p_values(effects, rss, X.shape[1] - X.shape[2])
+
+
+def hc3(X, Y):
+    """Type II tests of single columns, which need only the covariance's diagonal."""
+    Q, R = np.linalg.qr(with_ones(X))
+    solver, effects = np.linalg.solve(R, Q.T)[1:], Q.T @ Y
+    squares = Q @ effects
+    np.square(np.subtract(Y, squares, out=squares), out=squares)
+    variances = (solver / (1 - (Q * Q).sum(axis=1))) ** 2 @ squares
+    return fdtrc(1, len(Y) - len(R), (np.linalg.inv(R)[1:] @ effects) ** 2 / variances)

@@ -1,0 +1,104 @@
+"""Threads, settings, memory and start-up."""
+
+import os
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import fastanova as fa
+from fastanova.runtime import settings, tiles
+
+
+def test_settings_never_change_a_bit(rng):
+    X, Y = rng.normal(size=(60, 3)), rng.normal(size=(60, 120_000))
+    Y[:, ::3][rng.random((60, 40_000)) < 0.02] = np.nan
+
+    def results(options):
+        with fa.config(**options):
+            fit = fa.ols(X, Y)
+            return np.vstack([fit.anova().p, fit.anova(2).neg_log10_p, fit.se])
+
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(
+            results, [{"threads": 1}, {"threads": 4}, {"threads": 2, "memory": 1}]
+        )
+    assert all(np.array_equal(first, other) for other in others)
+
+
+def test_settings_nest_and_follow_the_environment(monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1,4")
+    monkeypatch.setattr(settings, "_defaults", {})
+    assert settings.current().threads == 1
+    fa.set_config(threads=5)
+    with fa.config(threads=3), fa.config(memory=2e9):
+        assert (settings.current().threads, settings.current().memory) == (3, 2_000_000_000)
+    assert settings.current().threads == 5
+
+
+def test_memory_limits_the_threads():
+    used = set()
+    with fa.config(threads=4, memory=1000):
+        tiles.map_tiles(
+            lambda *_: used.add(threading.get_ident()), 10_000, 1, lambda: np.zeros(100)
+        )
+    assert used == {threading.get_ident()}
+
+
+def test_an_interrupt_stops_every_thread():
+    done, main, threads = [], threading.get_ident(), threading.active_count()
+
+    def task(start, stop):
+        if threading.get_ident() == main:
+            raise KeyboardInterrupt
+        done.append(threading.Event().wait(0.001))
+
+    with fa.config(threads=2), pytest.raises(KeyboardInterrupt):
+        tiles.map_ranges(task, 10_000, 1)
+    assert len(done) < 5_000
+    assert threading.active_count() == threads
+
+
+def test_a_slow_step_shows_progress(monkeypatch, capsys):
+    monkeypatch.setattr(tiles, "_QUIET_SECONDS", -1.0)
+    for wanted in (True, False):
+        with fa.config(threads=1, progress=wanted):
+            tiles.map_ranges(lambda start, stop: None, 10, 1)
+        assert ("tile" in capsys.readouterr().err) == wanted
+
+
+@pytest.mark.parametrize(("order", "dtype"), [("C", "f8"), ("F", "f4"), ("C", "i2")])
+def test_y_is_not_copied(rng, order, dtype):
+    X, Y = (
+        rng.normal(size=(1000, 2)),
+        rng.integers(0, 1000, (1000, 10_000)).astype(dtype, order=order),
+    )
+    fa.ols(X, Y).anova().p.sum()  # compiling allocates
+    tracemalloc.start()
+    with fa.config(threads=2):
+        fa.ols(X, Y).anova().p.sum()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < Y.nbytes / 8
+
+
+def run(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_table_from_arrays_needs_no_heavy_import():
+    code = "import sys, fastanova as fa; str(fa.ols([1, 2, 4], [1, 3, 4]).anova()); print(*sys.modules)"
+    assert not {"pandas", "scipy.stats", "narwhals", "tqdm"} & set(run(code).split())
