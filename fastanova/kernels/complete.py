@@ -24,23 +24,19 @@ from .lanes import (
     store,
 )
 from .results import LOSS_LIMIT, NEEDS_OWN_FACTOR, NEEDS_PRECISION, Results, above_rounding
-from .views import Problems, View, pack, prefetch
+from .views import ROWS_A_FETCH, Ahead, Problems, after, fetch, look_ahead, offset_of, pack
 
 _VECTORS = 4
 BLOCK = _VECTORS * LANES
 _CHUNK = 64
-# Where rows are contiguous, this many blocks advance together, to read long runs of each.
-_STRIP_BLOCKS = 32
-STRIP = _STRIP_BLOCKS * BLOCK
-_BLOCKS_AHEAD = 3
-_LINE = 64
+# This many panels along y's contiguous axis are fetched while as many are worked on.
+_PANELS_AHEAD = 8
+STRIP = _PANELS_AHEAD * BLOCK
 
 # The rows of a block's sums, each of ``_VECTORS`` vectors.
 _SHIFT, _CHECKSUM, _SQUARE, _EFFECTS = range(4)
 
 Quad: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
-# The next address, lines left in its run, lines left in all, lines a run, the step after a run.
-Cursor: TypeAlias = tuple[int, int, int, int, int]
 
 
 class Basis(NamedTuple):
@@ -65,7 +61,7 @@ class Panels(NamedTuple):
 
 
 def new_panels(basis: Basis) -> Panels:
-    sums = scratch(_STRIP_BLOCKS, (_EFFECTS + len(basis.vectors)) * _VECTORS, LANES)
+    sums = scratch(_PANELS_AHEAD, (_EFFECTS + len(basis.vectors)) * _VECTORS, LANES)
     return Panels(scratch(_CHUNK * _VECTORS, LANES), sums, np.zeros(LANES, dtype=np.int64))
 
 
@@ -91,43 +87,18 @@ def _add(quad: Quad, array: Floats, row: int) -> None:
     _store(_fma(1.0, quad, _load(array, row)), array, row)
 
 
-@inlined
-def _fetch(cursor: Cursor, lines: int) -> Cursor:
-    address, in_run, in_all, run, jump = cursor
-    for _ in range(min(lines, in_all)):
-        prefetch(address)
-        address += jump if in_run == 1 else _LINE
-        in_run = run if in_run == 1 else in_run - 1
-    return address, in_run, in_all - lines, run, jump
-
-
-@inlined
-def _cursor(y: View, response: int, row: int, count: int) -> Cursor:
-    """The cache lines of ``count`` rows of a block."""
-    inner, runs, outer = count * y.row_step, BLOCK, y.response_step
-    if abs(y.response_step) < abs(y.row_step):
-        inner, runs, outer = BLOCK * y.response_step, count, y.row_step
-    if inner == outer:
-        inner, runs = inner * runs, 1
-    run = max((inner + _LINE - 1) // _LINE, 1)
-    address = y.address + response * y.response_step + row * y.row_step + _LINE - 1
-    return address, run, min(run * runs, BLOCK * count), run, outer - _LINE * (run - 1)
-
-
 @helper
 def _project(
-    panel: Floats, first: int, count: int, basis: Basis, width: int, sums: Floats, cursor: Cursor
+    panel: Floats, first: int, count: int, basis: Basis, width: int, sums: Floats, ahead: Ahead
 ) -> None:
-    """Add a panel's rows to its block's sums, spreading the cursor's fetches over the work."""
+    """Add a panel's rows to its block's sums, fetching a later panel meanwhile."""
     vectors, zero = basis.vectors, splat(0.0)
     zeros = (zero, zero, zero, zero)
-    steps = count * (1 + (width + 3) // 4)
-    lines = (cursor[2] + steps - 1) // steps
 
     shift, check, square = _load(sums, _SHIFT), _load(sums, _CHECKSUM), zeros
     for i in range(count):
-        cursor = _fetch(cursor, lines)
-        y, weight = _load(panel, i), basis.weights[first + i]
+        fetch(ahead, i)
+        y, weight = _load(panel, i), basis.weights[np.uint64(first + i)]
         check = mix(check[0], y[0]), mix(check[1], y[1]), mix(check[2], y[2]), mix(check[3], y[3])
         d = _fma(-1.0, shift, y) if weight > 0.0 else zeros
         wd = weight * d[0], weight * d[1], weight * d[2], weight * d[3]
@@ -145,7 +116,7 @@ def _project(
         four = width - a > 2
         s0 = s1 = s2 = s3 = zeros
         for i in range(count):
-            cursor = _fetch(cursor, lines)
+            fetch(ahead, (1 + a // 4) * count + i)
             wd, row = _load(panel, i), np.uint64(first + i)
             s0, s1 = _fma(vectors[a, row], wd, s0), _fma(vectors[a + 1, row], wd, s1)
             if four:
@@ -190,14 +161,16 @@ def fit_complete(
     """Fit responses ``start:stop`` of at least ``BLOCK``, or mark the route that they need."""
     y, rows, p = problems.y, problems.bounds[1], problems.columns
     by_rows = abs(y.response_step) < abs(y.row_step)
-    strip = _STRIP_BLOCKS if by_rows else 1
-    ahead = _BLOCKS_AHEAD if by_rows or rows <= _CHUNK // 2 else 1
+    strip, band = (_PANELS_AHEAD, 1) if by_rows else (1, _PANELS_AHEAD)
     chunks = (rows + _CHUNK - 1) // _CHUNK
+    width = p + 1 - problems.intercept
+    passes = 2 + (width + 3) // 4
     last_block = problems.width - BLOCK  # it overlaps the one before
     shift_row = 0
     while basis.weights[shift_row] == 0.0:
         shift_row += 1
 
+    ahead = (0, 0, 0, 0, 0)
     for origin in range(start, stop, strip * BLOCK):
         blocks = min(strip, (stop - origin + BLOCK - 1) // BLOCK)
         for b in range(blocks):
@@ -206,23 +179,38 @@ def fit_complete(
         for chunk in range(chunks):
             first = rows * chunk // chunks
             count = rows * (chunk + 1) // chunks - first
+            if chunk % band == 0:
+                end = rows * min(chunk + band, chunks) // chunks
+                later = (
+                    offset_of(y, origin, end)
+                    if end < rows
+                    else offset_of(y, origin + blocks * BLOCK, 0)
+                )
+                extent = min(rows * band // chunks + 1, rows - end if end < rows else rows)
+                ahead = look_ahead(
+                    y, later, blocks * BLOCK, extent, (end - first) * blocks * passes
+                )
             for b in range(blocks):
                 sums, j = work.sums[b], min(origin + b * BLOCK, last_block)
                 for v in range(_VECTORS):
                     for k in range(LANES):
                         work.starts[k] = (j + v * LANES + k) * y.response_step
-                    pack(y, work.starts, first, count, work.panel, v, _VECTORS)
+                    pack(
+                        y,
+                        work.starts,
+                        first,
+                        count,
+                        work.panel,
+                        v,
+                        _VECTORS,
+                        after(ahead, v * count // ROWS_A_FETCH),
+                    )
                     if chunk == 0 and basis.kept[p]:
                         if shift_row < count:
                             store(load(work.panel, shift_row * _VECTORS + v), sums, v)
                         else:
-                            pack(y, work.starts, shift_row, 1, sums, v, 1)
-                if b + ahead < blocks:
-                    cursor = _cursor(y, j + ahead * BLOCK, first, count)
-                elif chunk + 1 < chunks:
-                    cursor = _cursor(y, origin + (b + ahead) % blocks * BLOCK, first + count, count)
-                else:
-                    cursor = _cursor(y, j + ahead * BLOCK, 0, count)
-                _project(work.panel, first, count, basis, p + 1 - problems.intercept, sums, cursor)
+                            pack(y, work.starts, shift_row, 1, sums, v, 1, ahead)
+                _project(work.panel, first, count, basis, width, sums, after(ahead, count))
+                ahead = after(ahead, count * passes)
                 if chunk + 1 == chunks:
                     _finish(sums, basis, problems.intercept, results, j)

@@ -67,6 +67,10 @@ def kernel(function: _Function) -> _Function:
     dispatcher = _compiled(function, nogil=True)
     with contextlib.suppress(RuntimeError):  # nowhere writable: compile in each process
         dispatcher.enable_caching()
+        # Before it loads cached code Numba imports its whole compiler, and SciPy's BLAS,
+        # which would double the time to start. Code without its runtime needs neither.
+        cache = dispatcher._cache
+        cache.load_overload = getattr(cache, "_load_overload", cache.load_overload)
     ENTRY_POINTS.append(dispatcher)
     return cast(_Function, dispatcher)
 

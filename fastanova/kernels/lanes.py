@@ -279,14 +279,22 @@ def transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 def vector_pointer(context: Any, builder: Any, kind: Any, array: Any, index: list[Any]) -> Any:
-    """Emit the address of a vector in an array. An omitted last index is 0."""
+    """Emit the address of a vector in a C-ordered array.
+
+    Without its last index the array is one of vectors: its last axis must be ``LANES`` long.
+    """
+    assert kind.layout == "C"
     record = context.make_array(kind)(context, builder, array)
-    index = index + [I64(0)] * (kind.ndim - len(index))
+    shape = cgutils.unpack_tuple(builder, record.shape)
+    if len(index) < kind.ndim:
+        index, shape[-1] = [*index, I64(0)], I64(LANES)
     if context.enable_boundscheck:
         last = [*index[:-1], builder.add(index[-1], I64(LANES - 1))]
         cgutils.get_item_pointer(context, builder, kind, record, last, boundscheck=True)
-    pointer = cgutils.get_item_pointer(context, builder, kind, record, index)
-    return builder.bitcast(pointer, VECTOR.as_pointer())
+    offset = index[0]
+    for size, position in zip(shape[1:], index[1:], strict=True):
+        offset = builder.add(builder.mul(offset, size, flags=["nsw"]), position, flags=["nsw"])
+    return builder.bitcast(builder.gep(record.data, [offset], inbounds=True), VECTOR.as_pointer())
 
 
 @intrinsic

@@ -25,7 +25,7 @@ from .lanes import (
 )
 from .results import ALIASED, CONSTANT, NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
 from .triangle import EPSILON, EXACT_BELOW
-from .views import View, pack, prefetch
+from .views import View, nothing_ahead, pack, prefetch
 
 _CHUNK = 512
 # What is kept for each group. Its mean is its first value plus its average.
@@ -62,7 +62,7 @@ def _summarise_groups(y: View, codes: Slots, work: Work) -> Lanes:
     fetch_step = y.row_step * (LANES if y.row_step == y.item_size else 1)
     for first in range(0, rows, _CHUNK):
         count = min(_CHUNK, rows - first)
-        pack(y, work.starts, first, count, panel, 0, 1)
+        pack(y, work.starts, first, count, panel, 0, 1, nothing_ahead(y))
         for i in range(count):
             prefetch(following + (first + i) * fetch_step)
             g = codes[first + i]
@@ -86,7 +86,7 @@ def _summarise_groups(y: View, codes: Slots, work: Work) -> Lanes:
     for first in range(0, rows, _CHUNK):
         count = min(_CHUNK, rows - first)
         if rows > _CHUNK:
-            pack(y, work.starts, first, count, panel, 0, 1)
+            pack(y, work.starts, first, count, panel, 0, 1, nothing_ahead(y))
         for i in range(count):
             g = codes[first + i]
             if g >= 0:

@@ -11,7 +11,7 @@ from .jit import Flags, Floats, Ints, Slots, helper, kernel
 from .lanes import LANES, load, low_bits, mix, splat, store
 from .precise import Response, subtract_fit
 from .triangle import back_solve
-from .views import Problems, View, copy_rows, locate, offset_of, pack, read
+from .views import Problems, View, copy_rows, locate, nothing_ahead, offset_of, pack, read
 from .wald import Fits
 
 
@@ -26,7 +26,7 @@ def add_checksums(
         checksum = splat(0.0)
         for first in range(0, rows, panel.shape[0]):
             count = min(panel.shape[0], rows - first)
-            pack(view, starts, first, count, panel, 0, 1)
+            pack(view, starts, first, count, panel, 0, 1, nothing_ahead(view))
             for i in range(count):
                 checksum = mix(checksum, load(panel, i))
         store(checksum, panel, 0)

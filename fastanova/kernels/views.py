@@ -6,7 +6,7 @@ values in use.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -29,6 +29,7 @@ from .lanes import (
 )
 
 READABLE = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?")))
+LINE = 64
 _KINDS = {dtype: kind for kind, dtype in enumerate(READABLE)}
 
 
@@ -151,13 +152,69 @@ def prefetch(_: Any, address: Any) -> Typed:
     return types.none(types.int64), codegen
 
 
+# An address, what to skip after each run, runs a line, lines a step, and steps already taken.
+# The two rates are in units of 2**-32.
+Ahead: TypeAlias = tuple[int, int, int, int, int]
+ROWS_A_FETCH = 4
+
+
+@helper
+def look_ahead(view: View, start: int, responses: int, rows: int, steps: int) -> Ahead:
+    """Plan to fetch a rectangle of a view, spread over so many calls of ``fetch``.
+
+    Memory gives its best to a steady stream of requests for long runs of adjacent lines.
+    """
+    run, runs, run_step = rows * view.row_step, responses, view.response_step
+    if abs(view.response_step) < abs(view.row_step):
+        run, runs, run_step = responses * view.response_step, rows, view.row_step
+    if run == run_step:
+        run, runs = run * runs, 1
+    lines = max(1, min(run // LINE + 3, responses * rows))
+    lines_a_step = (lines * runs << 32) // steps + 1
+    return (
+        view.address + start - LINE,
+        run_step - lines * LINE,
+        (1 << 32) // lines + 1,
+        lines_a_step,
+        0,
+    )
+
+
+@inlined
+def nothing_ahead(view: View) -> Ahead:
+    return view.address, 0, 0, 0, 0
+
+
+@inlined
+def after(ahead: Ahead, steps: int) -> Ahead:
+    return ahead[0], ahead[1], ahead[2], ahead[3], ahead[4] + steps
+
+
+@inlined
+def fetch(ahead: Ahead, step: int) -> None:
+    """Fetch the next lines. Asking for one again costs little."""
+    address, skip, runs_a_line, lines_a_step, taken = ahead
+    line = (taken + step) * lines_a_step >> 32
+    address += line * LINE + (line * runs_a_line >> 32) * skip
+    prefetch(address)
+    prefetch(address + LINE)
+
+
 @helper
 def pack(
-    view: View, starts: Ints, first: int, count: int, panel: Floats, slot: int, stride: int
+    view: View,
+    starts: Ints,
+    first: int,
+    count: int,
+    panel: Floats,
+    slot: int,
+    stride: int,
+    ahead: Ahead,
 ) -> None:
     """Copy ``count`` rows from ``first`` on to ``panel[slot::stride]``, a vector a row.
 
-    Lane k is the column whose row 0 is ``starts[k]`` bytes into the view.
+    Lane k is the column whose row 0 is ``starts[k]`` bytes into the view. Every
+    ``ROWS_A_FETCH`` rows are a step of ``ahead``.
     """
     step, start = view.row_step, starts[0]
     adjacent = same = True
@@ -169,10 +226,14 @@ def pack(
             store(read(view, start + (first + i) * step), panel, slot + i * stride)
     elif step == view.item_size and count >= LANES:
         for i in range(0, count, LANES):
+            for k in range(0, LANES, ROWS_A_FETCH):
+                fetch(ahead, (i + k) // ROWS_A_FETCH)
             i = min(i, count - LANES)  # the last square overlaps the one before
             _pack_square(view, starts, (first + i) * step, panel, slot + i * stride, stride)
     elif adjacent:
         for i in range(count):
+            if i % ROWS_A_FETCH == 0:
+                fetch(ahead, i // ROWS_A_FETCH)
             store(read_lanes(view, start + (first + i) * step), panel, slot + i * stride)
     else:
         for i in range(count):

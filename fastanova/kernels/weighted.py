@@ -38,7 +38,7 @@ from .results import (
     above_rounding,
     in_range,
 )
-from .views import Problems, View, locate, offset_of, pack, prefetch
+from .views import Problems, View, locate, nothing_ahead, offset_of, pack
 
 _CHUNK = 248  # not a power of two, so that columns fall in different cache sets
 # A float64 factor cannot hold a column whose offset is further from zero than this many
@@ -129,11 +129,11 @@ def _load_designs(problems: Problems, first: int, count: int, summing: bool, wor
     stored = problems.columns - intercept
     if x.column_step == x.item_size and x.row_step == stored * x.item_size:
         flat = View(x.address, x.kind, x.item_size, x.item_size, 0, 0)
-        pack(flat, work.starts[_X], first * stored, count * stored, raw, 0, 1)
+        pack(flat, work.starts[_X], first * stored, count * stored, raw, 0, 1, nothing_ahead(x))
     else:
         for a in range(stored):
             column = View(x.address + a * x.column_step, x.kind, x.item_size, x.row_step, 0, 0)
-            pack(column, work.starts[_X], first, count, raw, a, stored)
+            pack(column, work.starts[_X], first, count, raw, a, stored, nothing_ahead(x))
     checks = work.vectors[_X_CHECK]
     for i in range(count):
         weight = load(work.weights, i)
@@ -161,9 +161,9 @@ def _load(
     """Load some rows: weights that are 0 where a row does not count, and shifted values."""
     totals, weights, values, w = work.totals, work.weights, work.values, problems.weights
     own_designs, own_weights = work.x.size > 0, w.response_step != 0
-    pack(problems.y, work.starts[_Y], first, count, values, 0, 1)
+    pack(problems.y, work.starts[_Y], first, count, values, 0, 1, nothing_ahead(problems.y))
     if own_weights or own_designs:
-        pack(w, work.starts[_W], first, count, weights, 0, 1)
+        pack(w, work.starts[_W], first, count, weights, 0, 1, nothing_ahead(w))
     if summing and own_weights:
         _checksum(weights, 0, 1, count, totals, _W_CHECK)
     rows, bad, check = load(totals, _ROWS), load(totals, _BAD), load(totals, _Y_CHECK)
@@ -333,14 +333,6 @@ def _finish(p: int, centred: bool, ss_resid: Lanes, work: Work) -> None:
         _add((shift - mean) * load(vectors, _ONES, a), vectors[_EFFECT], a)
         if work.x.size:
             _add(load(vectors, _X_SHIFT, a) * load(work.gram, 0, 0), work.gram[a], 0)
-
-
-@helper
-def _fetch(view: View, start: int, rows: int) -> None:
-    """Ask for the rows of a lane that is soon to come."""
-    step = max(abs(view.row_step), 64)
-    for offset in range(0, min(rows, _CHUNK) * view.row_step, step):
-        prefetch(view.address + start + offset)
 
 
 def _fit_lanes(

@@ -8,6 +8,7 @@ from ..kernels import hypothesis, wald
 from ..kernels.jit import Floats
 from ..kernels.lanes import LANES
 from ..kernels.results import NO_RESIDUAL_DF
+from ..runtime.memory import output
 from ..runtime.tiles import map_tiles, tile_size
 from .distributions import critical_f, require_probability
 from .ftests import UNTESTABLE, FTests, quiet
@@ -22,7 +23,7 @@ class Coefficients:
         p, m = stats.effects.shape
         rows, fits = hypothesis.new_rows(p, p), stats.fits()
         hypothesis.coefficient_rows(stats.factors, 0, hypothesis.new_work(p, 1), rows)
-        self.estimate, self._spread = estimate, spread = np.empty((p, m)), np.empty((p, m))
+        self.estimate, self._spread = estimate, spread = output(p, m), output(p, m)
         map_tiles(
             lambda start, stop, work: wald.fill_coefficients(
                 fits, rows, start, stop, work, estimate, spread

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..kernels import tails
 from ..kernels.jit import Floats
 from ..kernels.lanes import LANES
+from ..runtime.memory import output
 from ..runtime.tiles import map_ranges, map_tiles, tile_size
 
 # A table pays for itself from about this many values for each pair of df.
@@ -19,7 +20,7 @@ _SAMPLE = 512
 
 def _tail_directly(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool) -> Floats:
     """For arrays that broadcast against ``ratio``."""
-    flat, out = np.ascontiguousarray(ratio).reshape(-1), np.empty(ratio.size)
+    flat, out = np.ascontiguousarray(ratio).reshape(-1), output(ratio.size)
     dfs = [np.full(ratio.shape if df.size != 1 else 1, df, np.float64).ravel() for df in (df1, df2)]
 
     def fill(start: int, stop: int) -> None:
@@ -57,7 +58,7 @@ def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool
     usual = [float(np.median(_typical(row)) // 1) if row.size > 1 else float(row[0]) for row in df1]
     tables = {df: _new_table(df, df2, m * usual.count(df), as_log) for df in set(usual) if df > 0}
     tabled = [(row, table) for row, df in enumerate(usual) if (table := tables.get(df)) is not None]
-    ratio, out, df2_floats = np.ascontiguousarray(ratio), np.empty((k, m)), df2.astype(np.float64)
+    ratio, out, df2_floats = np.ascontiguousarray(ratio), output(k, m), df2.astype(np.float64)
 
     def fill(start: int, stop: int, work: Floats) -> None:
         df = df2_floats[start:stop] if df2.size > 1 else df2_floats

@@ -24,7 +24,7 @@ from ..kernels.results import (
     Factors,
     Results,
 )
-from ..runtime.memory import require_memory
+from ..runtime.memory import output, require_memory
 from ..runtime.tiles import map_tiles, tile_size
 from .factoring import factor_design, new_factors, orthonormalise, refusal, suits_float64
 from .rows import checksums
@@ -47,13 +47,13 @@ class _Batch:
             8 * m * (p + 4 + self.robust * self.packed), f"{m:,} fits of {p:,} columns", _REMEDY
         )
         self.results = Results(
-            np.empty(m, dtype=np.int32),
-            np.empty(m),
-            np.empty((p, m)),
-            np.empty(m),
+            output(m, dtype=np.int32),
+            output(m),
+            output(p, m),
+            output(m),
             np.zeros(m, dtype=np.uint8),
-            np.empty(m, dtype=np.uint32),
-            np.empty((m, self.packed) if self.robust else (0, 0)),
+            output(m, dtype=np.uint32),
+            output(m, self.packed) if self.robust else np.zeros((0, 0)),
         )
         self.base = self.factors = new_factors(1, p)
         self.updated = self.shared = self.own = _NOBODY
@@ -70,7 +70,7 @@ class _Batch:
 
     def fit_complete(self, basis: Basis) -> None:
         long_runs = abs(self.problems.y.response_step) < abs(self.problems.y.row_step)
-        multiple = complete.STRIP // 4 if long_runs and self.m >= complete.STRIP else complete.BLOCK
+        multiple = complete.STRIP if long_runs and self.m >= 4 * complete.STRIP else complete.BLOCK
         map_tiles(
             lambda start, stop, work: complete.fit_complete(
                 self.problems, basis, start, stop, work, self.results
@@ -86,7 +86,7 @@ class _Batch:
             f"{responses.size:,} factors of {self.p:,} columns",
             _REMEDY,
         )
-        self.updated, self.updates = responses, np.empty((responses.size, self.packed))
+        self.updated, self.updates = responses, output(responses.size, self.packed)
         own_designs = self.sample.layout != "shared"
         kernel = weighted.fit_own_designs if own_designs else weighted.fit_in_basis
 

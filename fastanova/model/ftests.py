@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Floats
 from ..kernels.results import CONSTANT, NO_RESIDUAL_DF, NON_FINITE
+from ..runtime.memory import output
 from ..runtime.tiles import map_ranges, tile_size
 from .distributions import neg_log10_tail, upper_tail
 from .squares import Sums
@@ -36,7 +37,7 @@ class FTests:
 
     @cached_property
     def F(self) -> Floats:
-        out = np.empty(self.ratio.shape)
+        out = output(*self.ratio.shape)
 
         def fill(start: int, stop: int) -> None:
             part = slice(start, stop)

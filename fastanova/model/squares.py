@@ -12,6 +12,7 @@ from ..kernels import hypothesis, wald
 from ..kernels.hypothesis import ADJUSTED, LATER, Question
 from ..kernels.jit import Floats, Ints
 from ..kernels.lanes import LANES
+from ..runtime.memory import output
 from ..runtime.tiles import map_ranges, map_tiles, tile_size
 from .rows import Rows
 from .stats import Stats
@@ -32,7 +33,7 @@ def _answer(stats: Stats, question: Question, terms: int, robust: bool) -> Sums:
     rows = hypothesis.new_rows(p, size)
     count = hypothesis.question_rows(stats.factors, 0, question, hypothesis.new_work(p, size), rows)
     rows = hypothesis.Rows(*(array[:count] for array in rows))
-    fits, values = stats.fits(), np.empty((terms, m))
+    fits, values = stats.fits(), output(terms, m)
     if not robust:
         fits = fits._replace(meat=np.zeros((0, 0)))
     own_ranks = np.zeros((terms, m if stats.factor_of.size else 0), dtype=np.int32)
@@ -56,7 +57,7 @@ def _in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums
     if robust or not (intercept or not stats.factors.kept[:, -1].any()):
         owners = np.repeat(np.array([ADJUSTED, *range(terms)]), np.diff(bounds, prepend=0))
         return _answer(stats, Question(np.arange(owners.size), owners, _OWN_CODING), terms, robust)
-    values = np.empty((terms, stats.count))
+    values = output(terms, stats.count)
     map_ranges(
         lambda start, stop: wald.sum_effects(
             stats.effects, stats.unit, bounds, start, stop, values
