@@ -14,6 +14,7 @@ from .lanes import (
     LANES,
     Lanes,
     fma,
+    lane,
     load,
     low_bits,
     mix,
@@ -44,12 +45,14 @@ class Basis(NamedTuple):
 
     After the p vectors comes one of ones, then zeros up to a multiple of four.
     ``constant`` has the coordinates of a column of ones, if the design spans it.
+    ``inflation`` has what a robust covariance multiplies each squared residual by.
     """
 
     vectors: Floats
     weights: Floats
     kept: Flags
     constant: Floats
+    inflation: Floats
     total_weight: float
     n: int
 
@@ -143,8 +146,9 @@ def _finish(sums: Floats, basis: Basis, intercept: int, results: Results, start:
             store(fma(shift - mean, basis.constant[a], effect), results.effects, a, j)
         store(mean, results.mean, j)
         store(sqrt(ss_resid), results.unit, j)
+        checksum = low_bits(load(sums, _CHECKSUM * _VECTORS + v))
         for k in range(LANES):
-            results.checksum[j + k] = low_bits(sums[_CHECKSUM * _VECTORS + v, k])
+            results.checksum[np.uint64(j + k)] = lane(checksum, k)
         safe = above_rounding(ss_resid, shift, splat(basis.total_weight), p)
         solved = set_bits(safe & (ss_resid * LOSS_LIMIT > square))
         if solved != ALL_LANES:

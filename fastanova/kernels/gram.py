@@ -21,42 +21,63 @@ def _plus_columns(sums: Quad, multiple: Lanes, x: Floats, first: int, row: int) 
 
 
 @inlined
-def _add_to(matrix: Floats, row: int, first: int, sums: Quad) -> None:
+def _add_to(row: Floats, first: int, sums: Quad) -> None:
     for k in range(4):
-        store(load(matrix, row, first + k) + sums[k], matrix, row, first + k)
+        store(load(row, first + k) + sums[k], row, first + k)
 
 
 @helper
 def add_gram(
     x: Floats, p: int, offset: int, rows: Ints, count: int, weights: Floats, gram: Floats
 ) -> None:
-    """Add ``weights[i]`` times the outer product of row ``offset + i``, for i in ``rows[:count]``."""
+    """Add the weighted outer products of the rows ``offset + rows[:count]``."""
     zero = splat(0.0)
-    for a in range(0, p, 2):
-        for b in range(0, a + 2, 4):
+    for a in range(0, p, 4):
+        four = p - a > 2
+        s00 = s10 = s11 = s20 = s21 = s22 = zero
+        last = (zero, zero, zero, zero)
+        for k in range(count):
+            weight, row = load(weights, rows[k]), offset + rows[k]
+            x0, x1 = cell(x, a, row), cell(x, a + 1, row)
+            w0, w1 = weight * x0, weight * x1
+            s00, s10, s11 = fma(w0, x0, s00), fma(w1, x0, s10), fma(w1, x1, s11)
+            if four:
+                x2 = cell(x, a + 2, row)
+                w2 = weight * x2
+                s20, s21, s22 = fma(w2, x0, s20), fma(w2, x1, s21), fma(w2, x2, s22)
+                last = _plus_columns(last, weight * cell(x, a + 3, row), x, a, row)
+        _add_to(gram[a], a, (s00, zero, zero, zero))
+        _add_to(gram[a + 1], a, (s10, s11, zero, zero))
+        _add_to(gram[a + 2], a, (s20, s21, s22, zero))
+        _add_to(gram[a + 3], a, last)
+    for a in range(4, p, 2):
+        for b in range(0, a - 3, 4):
             upper = lower = (zero, zero, zero, zero)
             for k in range(count):
                 weight, row = load(weights, rows[k]), offset + rows[k]
                 upper = _plus_columns(upper, weight * cell(x, a, row), x, b, row)
                 lower = _plus_columns(lower, weight * cell(x, a + 1, row), x, b, row)
-            _add_to(gram, a, b, upper)
-            _add_to(gram, a + 1, b, lower)
+            _add_to(gram[a], b, upper)
+            _add_to(gram[a + 1], b, lower)
 
 
 @helper
 def add_moments(
     x: Floats, p: int, offset: int, count: int, weights: Floats, values: Floats, moments: Floats
 ) -> None:
-    """Add X'W values to ``moments[0]``, and X'W 1 to ``moments[1]``."""
+    """Add the weighted products of the values with each column."""
     zero = splat(0.0)
-    for b in range(0, p, 4):
-        of_values = of_ones = (zero, zero, zero, zero)
+    for b in range(0, p, 8):
+        eight = p - b > 4
+        first = second = (zero, zero, zero, zero)
         for i in range(count):
-            weight = load(weights, i)
-            of_values = _plus_columns(of_values, weight * load(values, i), x, b, offset + i)
-            of_ones = _plus_columns(of_ones, weight, x, b, offset + i)
-        _add_to(moments, 0, b, of_values)
-        _add_to(moments, 1, b, of_ones)
+            weighted = load(weights, i) * load(values, i)
+            first = _plus_columns(first, weighted, x, b, offset + i)
+            if eight:
+                second = _plus_columns(second, weighted, x, b + 4, offset + i)
+        _add_to(moments, b, first)
+        if eight:
+            _add_to(moments, b + 4, second)
 
 
 @inlined

@@ -206,10 +206,14 @@ def from_leading_bits(_: Any, bits: Any, dropped: Any) -> Typed:
 
 @intrinsic
 def low_bits(_: Any, value: Any) -> Typed:
-    def codegen(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.trunc(builder.bitcast(values[0], I64), I32)
+    """The last 32 bits of a float, as a number."""
 
-    return types.uint32(value), codegen
+    def emit(builder: Any, value: Any) -> Any:
+        integers = _integers_like(value)
+        bits = builder.and_(builder.bitcast(value, integers), ir.Constant(integers, 2**32 - 1))
+        return builder.sitofp(bits, value.type)
+
+    return elementwise(emit, value)
 
 
 @intrinsic

@@ -231,6 +231,7 @@ def _fit_on_shared_factor(
     sandwich: Sandwich | None,
     results: Results,
     refined: Floats,
+    meat: Floats,
 ) -> None:
     """Fit the listed responses. One with a missing value is marked ``NEEDS_OWN_FACTOR``."""
     rows = problems.bounds[1]
@@ -250,7 +251,7 @@ def _fit_on_shared_factor(
             factor, problems.intercept, rows, n, response, robust, results, j, refined[k]
         )
         if sandwich is not None:
-            _save_meat(factor, sandwich, response.values, rows, n, norm, level, results.meat[j])
+            _save_meat(factor, sandwich, response.values, rows, n, norm, level, meat[k])
 
 
 def _fit_on_own_factors(
@@ -261,6 +262,7 @@ def _fit_on_own_factors(
     sandwich: Sandwich | None,
     results: Results,
     refined: Floats,
+    meat: Floats,
     factors: Factors,
 ) -> None:
     """Factor and fit each listed problem. ``factor`` is scratch."""
@@ -280,7 +282,7 @@ def _fit_on_own_factors(
         norm, level = _solve(factor, intercept, rows, n, response, robust, results, j, refined[k])
         if sandwich is not None:
             fill_basis(factor, 0, rows, sandwich.wide, sandwich.meat.columns, sandwich.slack)
-            _save_meat(factor, sandwich, response.values, rows, n, norm, level, results.meat[j])
+            _save_meat(factor, sandwich, response.values, rows, n, norm, level, meat[k])
 
 
 # Each is indexed by whether it is given a sandwich.

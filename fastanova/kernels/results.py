@@ -35,7 +35,6 @@ class Results(NamedTuple):
     unit: Floats
     status: NDArray[np.uint8]
     checksum: NDArray[np.uint32]
-    meat: Floats
 
 
 class Factors(NamedTuple):

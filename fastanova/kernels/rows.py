@@ -29,9 +29,9 @@ def add_checksums(
             pack(view, starts, first, count, panel, 0, 1, nothing_ahead(view))
             for i in range(count):
                 checksum = mix(checksum, load(panel, i))
-        store(checksum, panel, 0)
+        store(low_bits(checksum), panel, 0)
         for k in range(min(LANES, responses.size - origin)):
-            totals[origin + k] += low_bits(panel[0, k])
+            totals[origin + k] += np.uint32(panel[0, k])
 
 
 @helper
@@ -41,7 +41,7 @@ def _coefficients(fits: Fits, j: int, slot: int, coef: Floats) -> None:
     for a in range(p):
         put((fits.effects[a, j], 0.0), coef, a)
     if fits.update_of.size and fits.update_of[j] >= 0:
-        lower = fits.updates[fits.update_of[j]]
+        lower = fits.updates[fits.update_of[j] // LANES, :, fits.update_of[j] % LANES]
         for a in range(p - 1, -1, -1):
             first = a * (a + 1) // 2
             coef[a, 0] /= lower[first + a]

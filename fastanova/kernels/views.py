@@ -275,7 +275,7 @@ class Problems(NamedTuple):
 @inlined
 def locate(problems: Problems, j: int) -> tuple[int, int, int]:
     """A problem's column of ``y``, its first row and its number of rows."""
-    segment = j // problems.width
+    segment = j // problems.width if j >= problems.width else 0
     first = problems.bounds[segment]
     return j - segment * problems.width, first, problems.bounds[segment + 1] - first
 

@@ -12,12 +12,12 @@ from . import hypothesis
 from .gram import dot
 from .hypothesis import Question, Rows, coefficient_rows, question_rows
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
-from .lanes import LANES, Lanes, fma, load, splat, sqrt, store, where
+from .lanes import LANES, Lanes, fma, lane, load, splat, sqrt, store, where
 from .results import Factors
 from .triangle import ALIASED_BELOW, EPSILON
 
 _SINGULAR_BELOW = ALIASED_BELOW * EPSILON
-_MEAN, _UNIT, _MEAT_SIZE, _FIRST, _SECOND = range(5)
+_MEAN, _UNIT, _MEAT_SIZE = range(3)
 _SHARED, _UPDATED, _OWN = range(3)
 
 
@@ -32,10 +32,12 @@ class Fits(NamedTuple):
     updates: Floats
     update_of: Slots
     meat: Floats
+    meat_of: Slots
 
 
 class Work(NamedTuple):
     members: Ints
+    slots: Ints
     effects: Floats
     scalars: Floats
     update: Floats
@@ -54,8 +56,9 @@ def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
     whitened = max(rows, own) if fits.updates.size or fits.meat.size else 0
     return Work(
         np.zeros(LANES, dtype=np.int64),
+        np.zeros(LANES, dtype=np.int64),
         scratch(p, LANES),
-        scratch(_SECOND + 1, LANES),
+        scratch(_MEAT_SIZE + 1, LANES),
         scratch(fits.updates.shape[1] if fits.updates.size else 0, LANES),
         scratch(fits.meat.shape[1] if fits.meat.size else 0, LANES),
         scratch(max(whitened, 1), p, LANES),
@@ -66,34 +69,81 @@ def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
     )
 
 
+@inlined
+def _consecutive(positions: Ints, count: int) -> bool:
+    same = count == LANES
+    for k in range(1, count):
+        same &= positions[k] == positions[0] + k
+    return same
+
+
+@helper
+def _gather_triangles(
+    blocks: Floats, slot_of: Slots, members: Ints, count: int, slots: Ints, out: Floats
+) -> None:
+    for k in range(count):
+        slots[k] = slot_of[members[k]]
+    if _consecutive(slots, count) and slots[0] % LANES == 0:
+        for row in range(out.shape[0]):
+            store(load(blocks, slots[0] // LANES, row), out, row)
+        return
+    for k in range(count):
+        for row in range(out.shape[0]):
+            out[row, k] = blocks[slots[k] // LANES, row, slots[k] % LANES]
+
+
 @helper
 def _gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[int, int]:
     """Load the next responses of one kind into the lanes. Returns where to go on, and how many.
 
     A response with its own factor has its own rows, and so comes alone.
     """
-    count = 0
+    count, members, p = 0, work.members, work.effects.shape[0]
     while start < stop and count < (1 if kind == _OWN else LANES):
-        j = start
+        own = fits.factor_of.size > 0 and fits.factor_of[np.uint64(start)] > 0
+        updated = fits.update_of.size > 0 and fits.update_of[np.uint64(start)] >= 0
+        members[np.uint64(count)] = start
+        count += kind == (_OWN if own else _UPDATED if updated else _SHARED)
         start += 1
-        own = fits.factor_of.size > 0 and fits.factor_of[j] > 0
-        updated = fits.update_of.size > 0 and fits.update_of[j] >= 0
-        if kind != (_OWN if own else _UPDATED if updated else _SHARED):
-            continue
-        work.members[count] = j
-        work.scalars[_MEAN, count], work.scalars[_UNIT, count] = fits.mean[j], fits.unit[j]
-        for a in range(work.effects.shape[0]):
-            work.effects[a, count] = fits.effects[a, j]
-        for k in range(work.update.shape[0] if updated else 0):
-            work.update[k, count] = fits.updates[fits.update_of[j], k]
-        for k in range(work.meat.shape[0]):
-            work.meat[k, count] = fits.meat[j, k]
-        count += 1
-    for a in range(work.effects.shape[0] if kind == _UPDATED and count else 0):
-        diagonal = a * (a + 3) // 2
-        store(1.0 / load(work.update, diagonal), work.update, diagonal)
-    store(sqrt(dot(work.meat, work.meat, work.meat.shape[0])), work.scalars, _MEAT_SIZE)
+    if count == 0:
+        return start, 0
+    if _consecutive(members, count):
+        store(load(fits.mean, members[0]), work.scalars, _MEAN)
+        store(load(fits.unit, members[0]), work.scalars, _UNIT)
+        for a in range(p):
+            store(load(fits.effects, a, members[0]), work.effects, a)
+    else:
+        for k in range(count):
+            j = members[k]
+            work.scalars[_MEAN, k], work.scalars[_UNIT, k] = fits.mean[j], fits.unit[j]
+            for a in range(p):
+                work.effects[a, k] = fits.effects[a, j]
+    if kind == _UPDATED:
+        _gather_triangles(fits.updates, fits.update_of, members, count, work.slots, work.update)
+        for a in range(p):
+            diagonal = a * (a + 3) // 2
+            store(1.0 / load(work.update, diagonal), work.update, diagonal)
+    if work.meat.size:
+        _gather_triangles(fits.meat, fits.meat_of, members, count, work.slots, work.meat)
+        size = splat(0.0)
+        for a in range(p):
+            size = max(size, load(work.meat, a * (a + 3) // 2))
+        store(size, work.scalars, _MEAT_SIZE)
     return start, count
+
+
+@inlined
+def _scatter(value: Lanes, members: Ints, count: int, out: Floats) -> None:
+    if count == LANES and members[LANES - 1] == members[0] + LANES - 1:
+        store(value, out, members[0])
+    else:
+        for k in range(count):
+            out[members[k]] = lane(value, k)
+
+
+@inlined
+def _may_have(fits: Fits, kind: int) -> bool:
+    return kind == _SHARED or (fits.update_of if kind == _UPDATED else fits.factor_of).size > 0
 
 
 @helper
@@ -180,7 +230,7 @@ def answer(
     terms = sums.shape[0]
     for kind in (_SHARED, _UPDATED, _OWN):
         position = start
-        while position < stop:
+        while position < stop and _may_have(fits, kind):
             position, members = _gather(fits, kind, position, stop, work)
             if members == 0:
                 break
@@ -193,8 +243,7 @@ def answer(
                         own_ranks[rows.owners[r], j] += 1
             _sum_squares(rows, count, kind == _UPDATED, robust, work)
             for term in range(terms):
-                for k in range(members):
-                    sums[term, work.members[k]] = work.sums[term, k]
+                _scatter(load(work.sums, term), work.members, members, sums[term])
 
 
 @kernel
@@ -205,7 +254,7 @@ def fill_coefficients(
     p, vector = work.effects.shape[0], work.vectors[0]
     for kind in (_SHARED, _UPDATED, _OWN):
         position = start
-        while position < stop:
+        while position < stop and _may_have(fits, kind):
             position, members = _gather(fits, kind, position, stop, work)
             if members == 0:
                 break
@@ -217,11 +266,9 @@ def fill_coefficients(
                 value = _apply(rows.values[a], kind == _UPDATED, work, vector)
                 noise = _through_meat(work, vector) if work.meat.size else splat(0.0)
                 length = sqrt(dot(vector, vector, p))
-                store(value * rows.sizes[a], work.scalars, _FIRST)
-                store(where(length <= noise, 0.0, length) * rows.sizes[a], work.scalars, _SECOND)
-                for k in range(members):
-                    coef[a, work.members[k]] = work.scalars[_FIRST, k]
-                    spread[a, work.members[k]] = work.scalars[_SECOND, k]
+                length = where(length <= noise, 0.0, length)
+                _scatter(value * rows.sizes[a], work.members, members, coef[a])
+                _scatter(length * rows.sizes[a], work.members, members, spread[a])
 
 
 @kernel

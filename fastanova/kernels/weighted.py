@@ -12,21 +12,25 @@ import numpy as np
 
 from .complete import Basis
 from .gram import add_gram, add_moments, combine, dot, factor_and_invert, reset
-from .jit import Floats, Ints, helper, inlined, padded, pair, scratch
-from .lanes import (
-    LANES,
-    Lanes,
-    cell,
-    fma,
-    load,
-    low_bits,
-    mix,
-    present,
-    set_bits,
-    splat,
-    sqrt,
-    store,
-    where,
+from .jit import Floats, Ints, helper, kernel, padded, pair, scratch
+from .lanes import LANES, Lanes, fma, load, low_bits, set_bits, splat, sqrt, store, where
+from .panels import (
+    BAD,
+    CHECKSUM,
+    CHUNK,
+    COUNT,
+    SHIFT,
+    SQUARE,
+    SUM,
+    WEIGHT,
+    WEIGHT_CHECKSUM,
+    Panels,
+    add_to,
+    begin,
+    fetch_burst,
+    load_rows,
+    new_panels,
+    plan_fetches,
 )
 from .precise import inflation
 from .results import (
@@ -38,254 +42,155 @@ from .results import (
     above_rounding,
     in_range,
 )
-from .views import Problems, View, locate, nothing_ahead, offset_of, pack
+from .views import Problems
 
-_CHUNK = 248  # not a power of two, so that columns fall in different cache sets
 # A float64 factor cannot hold a column whose offset is further from zero than this many
 # of its spreads without its residuals losing digits.
 _OFFSET_LIMIT = 2000.0
 _FAR_FROM_CONSTANT = 1e-6
+_BURSTS_A_CHUNK = 5
 
-# The rows of ``Work.totals``.
-_ROWS, _COUNT, _WEIGHT, _SUM, _SQUARE, _BAD, _SHIFT, _Y_CHECK, _W_CHECK = range(9)
-# The rows of ``Work.vectors``. The first two are filled by ``add_moments``.
-_MOMENT, _ONES, _EFFECT, _COEF, _SIZE, _X_SHIFT, _X_CHECK = range(7)
-# The rows of ``Work.starts``.
-_Y, _W, _X = range(3)
+# The rows of ``Work.vectors``.
+_MOMENT, _ONES, _EFFECT, _COEF, _SIZE = range(5)
 
 
 class Work(NamedTuple):
-    values: Floats
-    weights: Floats
+    """``totals`` is those of ``panels`` after the first pass over the rows."""
+
     multiples: Floats
-    raw: Floats
-    x: Floats
     totals: Floats
     vectors: Floats
     gram: Floats
     inverse: Floats
     meat: Floats
     meat_inverse: Floats
-    starts: Ints
     every_row: Ints
     some_rows: Ints
 
 
-def new_work(p: int, own_designs: bool, robust: bool) -> Work:
-    size = padded(p, 4)
-    own, meat = size * own_designs, size * robust
-    return Work(
-        *scratch(3, _CHUNK, LANES),
-        scratch(own * _CHUNK, LANES),
-        scratch(own, _CHUNK, LANES),
-        scratch(_W_CHECK + 1, LANES),
-        scratch(_X_CHECK + 1, size, LANES),
-        *scratch(2, size, size, LANES),
-        *scratch(2, meat, meat, LANES),
-        np.zeros((3, LANES), dtype=np.int64),
-        np.arange(_CHUNK),
-        np.arange(_CHUNK),
+def new_work(p: int, own_designs: bool, robust: bool) -> tuple[Panels, Work]:
+    size, panels = padded(p, 4), new_panels(p, own_designs)
+    gram, inverse = scratch(2, size, size, LANES)
+    meat, meat_inverse = scratch(2, size * robust, size * robust, LANES)
+    return panels, Work(
+        scratch(CHUNK, LANES),
+        scratch(*panels.totals.shape),
+        scratch(_SIZE + 1, size, LANES),
+        gram,
+        inverse,
+        meat,
+        meat_inverse,
+        np.arange(CHUNK),
+        np.arange(CHUNK),
     )
 
 
-@inlined
-def _add(value: Lanes, totals: Floats, row: int) -> None:
-    store(load(totals, row) + value, totals, row)
-
-
 @helper
-def _begin(problems: Problems, responses: Ints, origin: int, centred: bool, work: Work) -> int:
-    """Point the lanes at their problems, and return the most rows that one has."""
-    for row in range(work.totals.shape[0]):
-        store(0.0, work.totals, row)
-    reset(work.vectors, 0.0)
-    unknown = np.nan if centred else 0.0  # a shift is the first value that counts
-    store(unknown, work.totals, _SHIFT)
-    for a in range(problems.intercept, problems.columns):
-        store(unknown, work.vectors, _X_SHIFT, a)
-    most = 0
-    for k in range(LANES):
-        column, first, rows = locate(problems, responses[min(origin + k, responses.size - 1)])
-        work.starts[_Y, k] = offset_of(problems.y, column, first)
-        work.starts[_W, k] = offset_of(problems.weights, column, first)
-        work.starts[_X, k] = offset_of(problems.x, column, first)
-        work.totals[_ROWS, k] = rows
-        most = max(most, rows)
-    return most
-
-
-@helper
-def _checksum(panel: Floats, slot: int, stride: int, count: int, checks: Floats, row: int) -> None:
-    check = load(checks, row)
-    for i in range(count):
-        check = mix(check, load(panel, slot + i * stride))
-    store(check, checks, row)
-
-
-@helper
-def _load_designs(problems: Problems, first: int, count: int, summing: bool, work: Work) -> None:
-    """Load each lane's own columns, shifted. A row with a missing one loses its weight."""
-    x, intercept, raw = problems.x, problems.intercept, work.raw
-    stored = problems.columns - intercept
-    if x.column_step == x.item_size and x.row_step == stored * x.item_size:
-        flat = View(x.address, x.kind, x.item_size, x.item_size, 0, 0)
-        pack(flat, work.starts[_X], first * stored, count * stored, raw, 0, 1, nothing_ahead(x))
-    else:
-        for a in range(stored):
-            column = View(x.address + a * x.column_step, x.kind, x.item_size, x.row_step, 0, 0)
-            pack(column, work.starts[_X], first, count, raw, a, stored, nothing_ahead(x))
-    checks = work.vectors[_X_CHECK]
-    for i in range(count):
-        weight = load(work.weights, i)
-        for a in range(stored):
-            value = load(raw, i * stored + a)
-            weight = where(present(value), weight, 0.0)
-            if summing:
-                store(mix(load(checks, a), value), checks, a)
-        store(weight, work.weights, i)
-        store(1.0, work.x, 0, i)
-    for a in range(stored):
-        shift = load(work.vectors, _X_SHIFT, a + intercept)
-        for i in range(count):
-            value, counts = load(raw, i * stored + a), load(work.weights, i) > 0.0
-            if set_bits(~present(shift)):
-                shift = where(counts & ~present(shift), value, shift)
-            store(where(counts, value - shift, 0.0), work.x, a + intercept, i)
-        store(shift, work.vectors, _X_SHIFT, a + intercept)
-
-
-@helper
-def _load(
-    problems: Problems, basis: Basis, first: int, count: int, summing: bool, work: Work
-) -> None:
-    """Load some rows: weights that are 0 where a row does not count, and shifted values."""
-    totals, weights, values, w = work.totals, work.weights, work.values, problems.weights
-    own_designs, own_weights = work.x.size > 0, w.response_step != 0
-    pack(problems.y, work.starts[_Y], first, count, values, 0, 1, nothing_ahead(problems.y))
-    if own_weights or own_designs:
-        pack(w, work.starts[_W], first, count, weights, 0, 1, nothing_ahead(w))
-    if summing and own_weights:
-        _checksum(weights, 0, 1, count, totals, _W_CHECK)
-    rows, bad, check = load(totals, _ROWS), load(totals, _BAD), load(totals, _Y_CHECK)
-    for i in range(count):
-        value = load(values, i)
-        check = mix(check, value)
-        if own_weights or own_designs:
-            weight = where(rows > first + i, load(weights, i), 0.0)
-            bad = where((weight < 0.0) | (weight == np.inf), 1.0, bad)
-            weight = weight if own_designs else weight * basis.weights[first + i]
-        else:
-            weight = splat(basis.weights[first + i])
-        store(where(present(value) & (weight > 0.0), weight, 0.0), weights, i)
-    store(bad, totals, _BAD)
-    if own_designs:
-        _load_designs(problems, first, count, summing, work)
-
-    shift = load(totals, _SHIFT)
-    n = total_weight = total = square = splat(0.0)
-    for i in range(count):
-        value, weight = load(values, i), load(weights, i)
-        counts = weight > 0.0
-        if set_bits(~present(shift)):
-            shift = where(counts & ~present(shift), value, shift)
-        value = where(counts, value - shift, 0.0)
-        store(value, values, i)
-        n, total_weight = where(counts, n + 1.0, n), total_weight + weight
-        total, square = fma(weight, value, total), fma(weight * value, value, square)
-    store(shift, totals, _SHIFT)
-    if summing:
-        store(check, totals, _Y_CHECK)
-        _add(n, totals, _COUNT)
-        _add(total_weight, totals, _WEIGHT)
-        _add(total, totals, _SUM)
-        _add(square, totals, _SQUARE)
-
-
-@helper
-def _downdate(basis: Basis, p: int, first: int, count: int, work: Work) -> None:
+def _downdate(basis: Basis, p: int, first: int, count: int, weights: Floats, work: Work) -> None:
     """Take from the Gram matrix only the rows that some lane lacks."""
-    lacking = 0
+    lacking = np.uint64(0)
     for i in range(count):
-        change = load(work.weights, i) - basis.weights[first + i]
+        change = load(weights, i) - basis.weights[np.uint64(first + i)]
         store(change, work.multiples, i)
         work.some_rows[lacking] = i
-        lacking += set_bits(change < 0.0) != 0
-    add_gram(basis.vectors, p, first, work.some_rows, lacking, work.multiples, work.gram)
+        lacking += np.uint64(set_bits(change < 0.0) != 0)
+    add_gram(basis.vectors, p, first, work.some_rows, np.int64(lacking), work.multiples, work.gram)
 
 
 @helper
-def _solve(basis: Basis, p: int, downdated: bool, work: Work) -> tuple[Lanes, Lanes, Lanes]:
-    """Solve the normal equations. Returns which lanes are sound, the residual sum, and
-    the size that its rounding error is in proportion to."""
+def _solve(basis: Basis, p: int, least: Lanes, work: Work) -> tuple[Lanes, Lanes, Lanes]:
+    """Solve the normal equations, whose errors are in proportion to at least ``least``.
+
+    Returns the sound lanes, the residual sum, and what its error is in proportion to.
+    """
     gram, inverse, totals, vectors = work.gram, work.inverse, work.totals, work.vectors
-    own_designs, total_weight = work.x.size > 0, load(totals, _WEIGHT)
-    least = splat(0.0) if own_designs else splat(1.0) if downdated else total_weight / basis.n
-    sound = load(totals, _BAD) == 0.0
+    sound = load(totals, BAD) == 0.0
     for a in range(p):
         if not basis.kept[a]:
             store(least, gram, a, a)
         store(max(load(gram, a, a), least), vectors, _SIZE, a)
         sound &= in_range(load(vectors, _SIZE, a))
-    growth = factor_and_invert(gram, p, vectors[_SIZE], inverse)
-    sound &= growth < LOSS_LIMIT
-    for a in range(p if own_designs else 0):
-        shift = load(vectors, _X_SHIFT, a) / _OFFSET_LIMIT
-        sound &= shift * shift * total_weight < load(vectors, _SIZE, a)
+    sound &= factor_and_invert(gram, p, vectors[_SIZE], inverse) < LOSS_LIMIT
 
-    for a in range(p - 1, -1, -1):
+    for a in range(p):
         store(dot(inverse[a], vectors[_MOMENT], a + 1), vectors, _EFFECT, a)
-        store(dot(inverse[a], vectors[_ONES], a + 1), vectors, _ONES, a)
     if not basis.kept[p]:
         # Its own rows may span a constant though the whole design does not.
-        sound &= dot(vectors[_ONES], vectors[_ONES], p) < (1.0 - _FAR_FROM_CONSTANT) * total_weight
-    error_size = load(totals, _SQUARE)
+        spanned = splat(0.0)
+        for a in range(p):
+            part = dot(inverse[a], vectors[_ONES], a + 1)
+            spanned = fma(part, part, spanned)
+        sound &= spanned < (1.0 - _FAR_FROM_CONSTANT) * load(totals, WEIGHT)
+    error_size = load(totals, SQUARE)
     for b in range(p):
         coef = splat(0.0)
         for a in range(b, p):
             coef = fma(load(inverse, a, b), load(vectors, _EFFECT, a), coef)
         store(coef, vectors, _COEF, b)
         error_size = fma(coef * coef, load(vectors, _SIZE, b), error_size)
-    return sound, load(totals, _SQUARE) - dot(vectors[_EFFECT], vectors[_EFFECT], p), error_size
+    return sound, load(totals, SQUARE) - dot(vectors[_EFFECT], vectors[_EFFECT], p), error_size
 
 
 @helper
-def _sum_residuals(x: Floats, p: int, offset: int, count: int, work: Work) -> Lanes:
-    """Overwrite the loaded values with their residuals, and return their sum of squares."""
-    square = splat(0.0)
-    for i in range(0, count, 4):
-        fitted = combine(x, offset + i, work.vectors[_COEF], p)
-        for k in range(4):
-            store(load(work.values, i + k) - fitted[k], work.values, i + k)
-    for i in range(count):
-        square = fma(load(work.weights, i) * load(work.values, i), load(work.values, i), square)
-    return square
-
-
-@helper
-def _add_meat(
-    x: Floats, p: int, offset: int, count: int, cov: int, rank: int, complete: bool, work: Work
+def _sum_residuals(
+    x: Floats, p: int, offset: int, count: int, coef: Floats, values: Floats, weights: Floats
 ) -> Lanes:
-    """Add the loaded rows to the robust covariance. Returns the least of 1 - leverage."""
-    squares, least = work.multiples, splat(1.0)
+    """Overwrite the values with their weighted residuals, and return the sum of squares."""
+    for i in range(count, padded(count, 4)):
+        store(0.0, weights, i)
+        store(0.0, values, i)
+    total = splat(0.0)
+    for i in range(0, count, 4):
+        fitted, square = combine(x, offset + i, coef, p), splat(0.0)
+        for k in range(4):
+            weight = load(weights, i + k)
+            residual = where(weight > 0.0, load(values, i + k) - fitted[k], 0.0)
+            store(weight * residual, values, i + k)
+            square = fma(weight * residual, residual, square)
+        total += square
+    return total
+
+
+@kernel
+def fill_inflation(cov: int, slack: Floats, n: int, rank: int, out: Floats) -> None:
+    """A shared design's ``inflation``. Where a leverage is near 1 it is NaN, which is unsound."""
+    for i in range(0, slack.size, LANES):
+        safe = load(slack, i) > (1.0 / LOSS_LIMIT if cov >= 2 else -1.0)
+        store(where(safe, inflation(cov, load(slack, i), splat(n), rank), np.nan), out, i)
+
+
+@helper
+def _inflate_own(
+    x: Floats,
+    p: int,
+    offset: int,
+    count: int,
+    cov: int,
+    rank: int,
+    complete: Lanes,
+    basis: Basis,
+    panels: Panels,
+    work: Work,
+) -> Lanes:
+    """Fill ``multiples`` from each lane's own leverages. Returns the least of 1 - leverage."""
+    least, n = splat(1.0), load(work.totals, COUNT)
     for i in range(0, count, 4):
         s0 = s1 = s2 = s3 = splat(0.0)
         for a in range(p if cov >= 2 else 0):
-            row = offset + i
-            if complete:
-                q = cell(x, a, row), cell(x, a, row + 1), cell(x, a, row + 2), cell(x, a, row + 3)
-            else:
-                q = combine(x, row, work.inverse[a], a + 1)
+            q = combine(x, offset + i, work.inverse[a], a + 1)
             s0, s1 = fma(q[0], q[0], s0), fma(q[1], q[1], s1)
             s2, s3 = fma(q[2], q[2], s2), fma(q[3], q[3], s3)
-        for k, square in enumerate((s0, s1, s2, s3)):
-            store(square, squares, i + k)
-    n = load(work.totals, _COUNT)
-    for i in range(count):
-        weight = load(work.weights, i)
-        slack, score = fma(-weight, load(squares, i), 1.0), weight * load(work.values, i)
-        least = min(least, slack)
-        store(score * score * inflation(cov, slack, n, rank), work.multiples, i)
-    add_gram(x, p, offset, work.every_row, count, work.multiples, work.meat)
+        squares = s0, s1, s2, s3
+        for k in range(4):
+            slack, score = (
+                fma(-load(panels.weights, i + k), squares[k], 1.0),
+                load(panels.values, i + k),
+            )
+            least = min(least, slack)
+            factor = inflation(cov, slack, n, rank)
+            if basis.inflation.size:  # so that a complete response ignores its neighbours
+                factor = where(complete, basis.inflation[offset + i + k], factor)
+            store(score * score * factor, work.multiples, i + k)
     return least
 
 
@@ -293,7 +198,7 @@ def _add_meat(
 def _factor_meat(basis: Basis, p: int, ss_resid: Lanes, work: Work) -> Lanes:
     """Leave in ``meat`` the root of the effects' robust covariance. Returns the sound lanes."""
     meat, sizes = work.meat, work.vectors[_SIZE]
-    typical = ss_resid / load(work.totals, _COUNT)
+    typical = ss_resid / load(work.totals, COUNT)
     for a in range(p):
         store(typical * load(sizes, a), sizes, a)
         if not basis.kept[a]:
@@ -312,27 +217,26 @@ def _factor_meat(basis: Basis, p: int, ss_resid: Lanes, work: Work) -> Lanes:
 
 
 @helper
-def _save_triangle(matrix: Floats, p: int, lane: int, packed: Floats) -> None:
-    slot = 0
-    for a in range(p):
-        for b in range(a + 1):
-            packed[slot] = matrix[a, b, lane]
-            slot += 1
+def _recentre(basis: Basis, p: int, mean: Lanes, x_shifts: Floats, work: Work) -> Lanes:
+    """Move the effects to the mean and undo the columns' shifts. Returns the sound lanes."""
+    totals, gram = work.totals, work.gram
+    change, sound = load(totals, SHIFT) - mean, splat(0.0) == 0.0
+    for b in range(p):
+        if basis.constant[b] != 0.0:
+            for a in range(b + 1):
+                add_to(change * basis.constant[b] * load(gram, b, a), work.vectors[_EFFECT], a)
+    for a in range(1, p if x_shifts.size else 0):
+        offset = load(x_shifts, a) * load(gram, 0, 0)
+        sound &= abs(offset) < _OFFSET_LIMIT * load(gram, a, a)
+        add_to(offset, gram[a], 0)
+    return sound
 
 
 @helper
-def _finish(p: int, centred: bool, ss_resid: Lanes, work: Work) -> None:
-    """Move the effects to the mean and undo the columns' shifts. ``totals`` gets the mean
-    for its sum, and the residual norm for its square."""
-    totals, vectors = work.totals, work.vectors
-    shift = load(totals, _SHIFT)
-    mean = shift + load(totals, _SUM) / load(totals, _WEIGHT)
-    store(mean, totals, _SUM)
-    store(sqrt(ss_resid), totals, _SQUARE)
-    for a in range(p if centred else 0):
-        _add((shift - mean) * load(vectors, _ONES, a), vectors[_EFFECT], a)
-        if work.x.size:
-            _add(load(vectors, _X_SHIFT, a) * load(work.gram, 0, 0), work.gram[a], 0)
+def _save_triangle(matrix: Floats, p: int, packed: Floats) -> None:
+    for a in range(p):
+        for b in range(a + 1):
+            store(load(matrix, a, b), packed, a * (a + 1) // 2 + b)
 
 
 def _fit_lanes(
@@ -341,73 +245,111 @@ def _fit_lanes(
     x: Floats,
     cov: int,
     responses: Ints,
+    panels: Panels,
     work: Work,
     results: Results,
     updates: Floats,
+    meat: Floats,
 ) -> None:
-    """Fit the listed problems, storing each one's Cholesky factor in ``updates``.
+    """Fit the listed problems. Their triangles go in order to ``updates`` and ``meat``.
 
-    ``x`` is ``basis.vectors``, or ``work.x`` where each problem has its own design. An
-    unsound problem is marked ``NEEDS_OWN_FACTOR``, or ``NEEDS_PRECISION`` if the shared will do.
+    ``x`` is ``basis.vectors``, or ``panels.x`` where each problem has its own design. An
+    unsound problem is marked ``NEEDS_OWN_FACTOR``, or ``NEEDS_PRECISION`` if it is complete.
+    A complete one's update is the identity, and may not be stored.
     """
-    p, totals = problems.columns, work.totals
-    own_designs, centred, robust = work.x.size > 0, basis.kept[p], cov != CLASSICAL
-    own_weights = problems.weights.response_step != 0
-    downdated = not (own_designs or own_weights)
+    p, totals, vectors = problems.columns, work.totals, work.vectors
+    values, weights = panels.values, panels.weights
+    own_designs, centred, robust = panels.x.size > 0, basis.kept[p], cov != CLASSICAL
+    downdated = not own_designs and problems.weights.response_step == 0
+    bursts = _BURSTS_A_CHUNK * ((problems.bounds[1] + CHUNK - 1) // CHUNK) + 1 + 3 * robust
     rank = 0
     for a in range(p):
         rank += basis.kept[a]
 
     for origin in range(0, responses.size, LANES):
-        rows = _begin(problems, responses, origin, centred, work)
+        plan_fetches(problems, responses, origin, bursts, panels)
+        rows = begin(problems, responses, origin, centred, panels)
         reset(work.gram, 1.0 if downdated else 0.0)
-        for first in range(0, rows, _CHUNK):
-            count, offset = min(_CHUNK, rows - first), 0 if own_designs else first
-            _load(problems, basis, first, count, True, work)
-            if downdated:
-                _downdate(basis, p, first, count, work)
-            else:
-                add_gram(x, p, offset, work.every_row, count, work.weights, work.gram)
-            add_moments(x, p, offset, count, work.weights, work.values, work.vectors)
-        sound, ss_resid, error_size = _solve(basis, p, downdated, work)
-        sound &= (load(totals, _COUNT) > rank) & (ss_resid * LOSS_LIMIT**2 > error_size)
+        reset(vectors, 0.0)
+        for first in range(0, rows, CHUNK):
+            count, offset = min(CHUNK, rows - first), 0 if own_designs else first
+            before = load(panels.totals, COUNT)
+            load_rows(problems, basis.weights, first, count, panels)
+            if not downdated:
+                add_gram(x, p, offset, work.every_row, count, weights, work.gram)
+            elif set_bits(load(panels.totals, COUNT) - before < count):
+                _downdate(basis, p, first, count, weights, work)
+            fetch_burst(panels.plans)
+            add_moments(x, p, offset, count, weights, values, vectors[_MOMENT])
+            if not centred:
+                for i in range(count):
+                    store(1.0, work.multiples, i)
+                add_moments(x, p, offset, count, weights, work.multiples, vectors[_ONES])
+            fetch_burst(panels.plans)
+        for row in range(totals.shape[0]):
+            store(load(panels.totals, row), totals, row)
+        x_checksum = splat(0.0)
+        for a in range(panels.x_checksums.shape[0]):
+            x_checksum += low_bits(load(panels.x_checksums, a))
+
+        n, total_weight = load(totals, COUNT), load(totals, WEIGHT)
+        complete = n == (basis.n if downdated else -1)
+        all_complete = set_bits(~complete) == 0
+        least = splat(0.0) if own_designs else splat(1.0) if downdated else total_weight / basis.n
+        sound, ss_resid, error_size = _solve(basis, p, least, work)
+        sound &= (n > rank) & (ss_resid * LOSS_LIMIT**2 > error_size)
+        fetch_burst(panels.plans)
 
         # Summing the residuals themselves loses only the root of what subtracting does.
         cancelled = ss_resid * LOSS_LIMIT <= error_size
         if set_bits(sound if robust else sound & cancelled):
-            complete = downdated and set_bits(load(totals, _COUNT) < basis.n) == 0
             reset(work.meat, 0.0)
             summed = splat(0.0)
-            for first in range(0, rows, _CHUNK):
-                count, offset = min(_CHUNK, rows - first), 0 if own_designs else first
-                if rows > _CHUNK:
-                    _load(problems, basis, first, count, False, work)
-                summed += _sum_residuals(x, p, offset, count, work)
+            for first in range(0, rows, CHUNK):
+                count, offset = min(CHUNK, rows - first), 0 if own_designs else first
+                if rows > CHUNK:
+                    load_rows(problems, basis.weights, first, count, panels)
+                summed += _sum_residuals(x, p, offset, count, vectors[_COEF], values, weights)
                 if robust:
-                    slack = _add_meat(x, p, offset, count, cov, rank, complete, work)
-                    sound &= slack * LOSS_LIMIT > 1.0
+                    fetch_burst(panels.plans)
+                    if all_complete:
+                        for i in range(count):
+                            store(
+                                load(values, i) * load(values, i) * basis.inflation[first + i],
+                                work.multiples,
+                                i,
+                            )
+                    else:
+                        slack = _inflate_own(
+                            x, p, offset, count, cov, rank, complete, basis, panels, work
+                        )
+                        sound &= complete | (slack * LOSS_LIMIT > 1.0)
+                    fetch_burst(panels.plans)
+                    add_gram(x, p, offset, work.every_row, count, work.multiples, work.meat)
+                    fetch_burst(panels.plans)
             ss_resid = where(cancelled, summed, ss_resid)
             if robust:
                 sound &= _factor_meat(basis, p, ss_resid, work)
-        sound &= above_rounding(ss_resid, load(totals, _SHIFT), load(totals, _WEIGHT), p)
-        _finish(p, centred, ss_resid, work)
+                _save_triangle(work.meat, p, meat[origin // LANES])
+        sound &= above_rounding(ss_resid, load(totals, SHIFT), total_weight, p)
+        mean = load(totals, SHIFT) + load(totals, SUM) / total_weight
+        sound &= _recentre(basis, p, mean, panels.x_shifts, work)
+        if not all_complete:
+            _save_triangle(work.gram, p, updates[origin // LANES])
 
-        solved = set_bits(sound)
+        checksum = (
+            x_checksum + low_bits(load(totals, CHECKSUM)) + low_bits(load(totals, WEIGHT_CHECKSUM))
+        )
+        route = where(sound, 0, where(complete, NEEDS_PRECISION, NEEDS_OWN_FACTOR))
+        for row, value in enumerate((n, mean, sqrt(ss_resid), checksum, route)):
+            store(value, work.multiples, row)
         for k in range(min(LANES, responses.size - origin)):
-            j = responses[origin + k]
-            checksum = low_bits(totals[_Y_CHECK, k]) + low_bits(totals[_W_CHECK, k])
+            j = np.uint64(responses[origin + k])
             for a in range(p):
-                checksum += low_bits(work.vectors[_X_CHECK, a, k])
-                results.effects[a, j] = work.vectors[_EFFECT, a, k]
-            results.checksum[j], results.n[j] = checksum, totals[_COUNT, k]
-            results.mean[j], results.unit[j] = totals[_SUM, k], totals[_SQUARE, k]
-            _save_triangle(work.gram, p, k, updates[origin + k])
-            if robust:
-                _save_triangle(work.meat, p, k, results.meat[j])
-            shares = downdated and totals[_COUNT, k] == basis.n
-            results.status[j] = (
-                0 if solved >> k & 1 else NEEDS_PRECISION if shares else NEEDS_OWN_FACTOR
-            )
+                results.effects[a, j] = vectors[_EFFECT, a, k]
+            out = work.multiples
+            results.n[j], results.mean[j], results.unit[j] = out[0, k], out[1, k], out[2, k]
+            results.checksum[j], results.status[j] = np.int64(out[3, k]), out[4, k]
 
 
 fit_in_basis, fit_own_designs = pair(_fit_lanes)

@@ -10,6 +10,7 @@ from ..kernels.jit import Floats, padded, scratch
 from ..kernels.lanes import LANES
 from ..kernels.results import Factors
 from ..kernels.views import Problems
+from ..kernels.weighted import fill_inflation
 from ..runtime.tiles import map_ranges, map_tiles, tile_size
 
 # Beyond this root of a variance inflation factor, coefficients need extra precision.
@@ -71,7 +72,7 @@ def suits_float64(factor: Factor, intercept: bool) -> bool:
     )
 
 
-def orthonormalise(factor: Factor, shared: Factors, n: int) -> tuple[Basis, Floats]:
+def orthonormalise(factor: Factor, shared: Factors, n: int, cov: int) -> tuple[Basis, Floats]:
     """The basis, and one minus the leverage of each row."""
     p, rows = factor.kept.size - 1, factor.weights.size
     vectors, slack = scratch(padded(p + 1, 4), rows), np.empty(rows)
@@ -82,7 +83,10 @@ def orthonormalise(factor: Factor, shared: Factors, n: int) -> tuple[Basis, Floa
         lambda: scratch(p, 2, LANES),
     )
     vectors[p] = 1.0
+    inflation = np.empty(rows if cov != results.CLASSICAL else 0)
+    if inflation.size:
+        fill_inflation(cov, slack, n, int(factor.kept[:-1].sum()), inflation)
     constant = shared.upper[0, p, :, 0].copy()
     return Basis(
-        vectors, factor.weights, factor.kept, constant, float(factor.norms[p] ** 2), n
+        vectors, factor.weights, factor.kept, constant, inflation, float(factor.norms[p] ** 2), n
     ), slack

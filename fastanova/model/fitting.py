@@ -15,6 +15,7 @@ from ..kernels.complete import Basis
 from ..kernels.factorise import Factor, new_factor, save_factor
 from ..kernels.jit import Flags, Floats, Ints, Slots, padded, scratch
 from ..kernels.lanes import LANES
+from ..kernels.panels import Panels
 from ..kernels.results import (
     ALIASED,
     BAD_WEIGHT,
@@ -28,7 +29,7 @@ from ..runtime.memory import output, require_memory
 from ..runtime.tiles import map_tiles, tile_size
 from .factoring import factor_design, new_factors, orthonormalise, refusal, suits_float64
 from .rows import checksums
-from .stats import Stats
+from .stats import Stats, no_triangles
 
 COVARIANCES = {"classical": CLASSICAL, "HC0": 0, "HC1": 1, "HC2": 2, "HC3": 3}
 _REMEDY = "Fit the responses in several batches."
@@ -53,11 +54,11 @@ class _Batch:
             output(m),
             np.zeros(m, dtype=np.uint8),
             output(m, dtype=np.uint32),
-            output(m, self.packed) if self.robust else np.zeros((0, 0)),
         )
         self.base = self.factors = new_factors(1, p)
         self.updated = self.shared = self.own = _NOBODY
-        self.updates = np.zeros((0, 0))
+        self.updates = self.meat = no_triangles()
+        self.refined_meat = np.zeros((0, self.packed * self.robust))
         self.refined = np.zeros((0, p))
 
     def marked(self, route: int) -> Ints:
@@ -86,22 +87,24 @@ class _Batch:
             f"{responses.size:,} factors of {self.p:,} columns",
             _REMEDY,
         )
-        self.updated, self.updates = responses, output(responses.size, self.packed)
+        blocks = padded(responses.size, LANES) // LANES
+        self.updated, self.updates = responses, output(blocks, self.packed, LANES)
+        self.meat = output(blocks, self.packed * self.robust, LANES)
         own_designs = self.sample.layout != "shared"
         kernel = weighted.fit_own_designs if own_designs else weighted.fit_in_basis
 
-        def fit(start: int, stop: int, work: weighted.Work) -> None:
-            x = work.x if own_designs else basis.vectors
-            part = responses[start:stop]
+        def fit(start: int, stop: int, work: tuple[Panels, weighted.Work]) -> None:
+            x = work[0].x if own_designs else basis.vectors
+            triangles = self.updates[start // LANES :], self.meat[start // LANES :]
             kernel(
                 self.problems,
                 basis,
                 x,
                 self.cov,
-                part,
-                work,
+                responses[start:stop],
+                *work,
                 self.results,
-                self.updates[start:stop],
+                *triangles,
             )
 
         typical_rows = self.sample.bounds[-1] / (self.sample.bounds.size - 1)
@@ -112,11 +115,20 @@ class _Batch:
             lambda: weighted.new_work(self.p, own_designs, self.robust),
         )
 
+    def _room_for_precise(self, responses: Ints) -> tuple[Floats, Floats]:
+        """Add rows for these responses' coefficients and meat, and return the new rows."""
+        used = len(self.refined)
+        self.refined, self.refined_meat = (
+            np.concatenate([rows, np.empty((responses.size, rows.shape[1]))])
+            for rows in (self.refined, self.refined_meat)
+        )
+        return self.refined[used:], self.refined_meat[used:]
+
     def fit_on_shared_factor(
         self, factor: Factor, n: int, basis: tuple[Basis, Floats] | None
     ) -> None:
         responses = self.marked(NEEDS_PRECISION)
-        refined = np.empty((responses.size, self.p))
+        refined, meat = self._room_for_precise(responses)
 
         def new_work() -> tuple[precise.Response, precise.Sandwich | None]:
             sandwich = None
@@ -133,12 +145,13 @@ class _Batch:
                 *work,
                 self.results,
                 refined[start:stop],
+                meat[start:stop],
             ),
             responses.size,
             tile_size(200 + self.rows * (2 + 0.2 * self.p)),
             new_work,
         )
-        self.shared, self.refined = responses, refined
+        self.shared = responses
 
     def fit_on_own_factors(self, wanted: Flags) -> None:
         responses, p = self.marked(NEEDS_OWN_FACTOR), self.p
@@ -147,7 +160,8 @@ class _Batch:
         require_memory(
             16 * responses.size * p * p, f"{responses.size:,} factors of {p:,} columns", _REMEDY
         )
-        factors, refined = new_factors(1 + responses.size, p), np.empty((responses.size, p))
+        factors = new_factors(1 + responses.size, p)
+        refined, meat = self._room_for_precise(responses)
         factors.upper[0], factors.kept[0] = self.base.upper[0], self.base.kept[0]
 
         def new_work() -> tuple[Factor, precise.Response, precise.Sandwich | None]:
@@ -169,6 +183,7 @@ class _Batch:
                 *work[1:],
                 self.results,
                 refined[start:stop],
+                meat[start:stop],
                 own,
             )
 
@@ -176,11 +191,7 @@ class _Batch:
         worst = int(self.results.status[responses].max())
         if worst >= BAD_WEIGHT:
             raise refusal(worst)
-        self.own, self.factors, self.refined = (
-            responses,
-            factors,
-            np.concatenate([self.refined, refined]),
-        )
+        self.own, self.factors = responses, factors
 
     def _slots(self, *routes: Ints, first: int = 0) -> Slots:
         """Each response's last place in the routes, counted from ``first``, else one less."""
@@ -192,10 +203,28 @@ class _Batch:
             first += route.size
         return slots
 
-    def stats(self, estimable: Flags, n: Slots) -> Stats:
-        update_of = self._slots(self.updated)
+    def _meat(self, refined_of: Slots) -> tuple[Floats, Slots]:
+        """Every response's meat, in the place of its float64 attempt if it had one."""
+        if not self.robust:
+            return no_triangles(), np.zeros(0, dtype=np.int32)
+        meat, slots = (
+            self.meat,
+            self._slots(self.updated if self.updated.size else np.arange(self.m)),
+        )
+        if not self.updated.size:
+            meat = np.empty((padded(self.m, LANES) // LANES, self.packed, LANES))
+        redone = np.flatnonzero(refined_of >= 0)
+        meat[slots[redone] // LANES, :, slots[redone] % LANES] = self.refined_meat[
+            refined_of[redone]
+        ]
+        return meat, slots
+
+    def stats(self, estimable: Flags, n: Slots, complete_rows: int = -1) -> Stats:
+        """A response with ``complete_rows`` rows needs no update."""
+        update_of, refined_of = self._slots(self.updated), self._slots(self.shared, self.own)
         if update_of.size:
-            update_of[self.shared] = update_of[self.own] = -1
+            update_of[self.shared] = update_of[self.own] = update_of[n == complete_rows] = -1
+        meat, meat_of = self._meat(refined_of)
         results = self.results
         return Stats(
             n if n.size == 1 or (n != n[0]).any() else n[:1].copy(),
@@ -208,10 +237,11 @@ class _Batch:
             results.checksum,
             factor_of=self._slots(self.own, first=1),
             update_of=update_of,
-            refined_of=self._slots(self.shared, self.own),
+            refined_of=refined_of,
+            meat_of=meat_of,
             updates=self.updates,
             refined=self.refined,
-            meat=results.meat,
+            meat=meat,
         )
 
 
@@ -221,7 +251,7 @@ def _fit_shared(batch: _Batch) -> Stats:
     save_factor(factor, batch.base, 0)
     estimable = factor.kept[:-1]
     fast = batch.m >= complete.BLOCK and suits_float64(factor, sample.intercept)
-    basis = orthonormalise(factor, batch.base, n) if fast or batch.robust else None
+    basis = orthonormalise(factor, batch.base, n, batch.cov) if fast or batch.robust else None
     if not fast or basis is None:
         batch.skip_fast_routes(NEEDS_PRECISION if sample.cell_weights is None else NEEDS_OWN_FACTOR)
     elif batch.robust or sample.cell_weights is not None:
@@ -236,9 +266,8 @@ def _fit_shared(batch: _Batch) -> Stats:
     if not estimable.all():
         batch.results.status[:] |= ALIASED
     all_complete = not (batch.updated.size or batch.shared.size or batch.own.size)
-    return batch.stats(
-        estimable, np.array([n], dtype=np.int32) if all_complete else batch.results.n
-    )
+    counts = np.array([n], dtype=np.int32) if all_complete else batch.results.n
+    return batch.stats(estimable, counts, n if sample.cell_weights is None else -1)
 
 
 def _fit_separate(batch: _Batch) -> Stats:
@@ -257,7 +286,16 @@ def _fit_separate(batch: _Batch) -> Stats:
                 np.minimum(sample.rows_of(responses)[1], 2**16 - 1).astype(np.uint16), kind="stable"
             )
         batch.fit_lanes(
-            Basis(np.zeros((0, 0)), np.zeros(0), base.kept[0], np.zeros(0), 0.0, 0), responses
+            Basis(
+                np.zeros((0, 0)),
+                np.zeros(0),
+                base.kept[0],
+                base.upper[0, p, :, 0].copy(),
+                np.zeros(0),
+                0.0,
+                0,
+            ),
+            responses,
         )
     if sample.layout == "stacked":  # each design is its own model, so R's rule for aliasing holds
         batch.fit_on_own_factors(~every)

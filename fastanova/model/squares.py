@@ -15,7 +15,7 @@ from ..kernels.lanes import LANES
 from ..runtime.memory import output
 from ..runtime.tiles import map_ranges, map_tiles, tile_size
 from .rows import Rows
-from .stats import Stats
+from .stats import Stats, no_triangles
 
 _OWN_CODING = np.zeros((0, 0))
 
@@ -28,14 +28,15 @@ class Sums(NamedTuple):
     df: Ints
 
 
-def _answer(stats: Stats, question: Question, terms: int, robust: bool) -> Sums:
+def _answer(stats: Stats, question: Question, robust: bool, values: Floats) -> Sums:
+    """Fill ``values``, a row for each of the question's terms."""
+    terms, fits = len(values), stats.fits()
     p, m, size = len(stats.effects), stats.count, question.order.size
     rows = hypothesis.new_rows(p, size)
     count = hypothesis.question_rows(stats.factors, 0, question, hypothesis.new_work(p, size), rows)
     rows = hypothesis.Rows(*(array[:count] for array in rows))
-    fits, values = stats.fits(), output(terms, m)
     if not robust:
-        fits = fits._replace(meat=np.zeros((0, 0)))
+        fits = fits._replace(meat=no_triangles())
     own_ranks = np.zeros((terms, m if stats.factor_of.size else 0), dtype=np.int32)
     map_tiles(
         lambda start, stop, work: wald.answer(
@@ -54,10 +55,10 @@ def _answer(stats: Stats, question: Question, terms: int, robust: bool) -> Sums:
 def _in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums:
     """What each range of columns adds to the columns before it."""
     terms = bounds.size - 1
+    values = output(terms, stats.count)
     if robust or not (intercept or not stats.factors.kept[:, -1].any()):
         owners = np.repeat(np.array([ADJUSTED, *range(terms)]), np.diff(bounds, prepend=0))
-        return _answer(stats, Question(np.arange(owners.size), owners, _OWN_CODING), terms, robust)
-    values = output(terms, stats.count)
+        return _answer(stats, Question(np.arange(owners.size), owners, _OWN_CODING), robust, values)
     map_ranges(
         lambda start, stop: wald.sum_effects(
             stats.effects, stats.unit, bounds, start, stop, values
@@ -76,7 +77,7 @@ def overall(stats: Stats, design: Design, robust: bool) -> Sums:
     if design.intercept or not stats.factors.kept[:, -1].any():
         return _in_order(stats, np.array([int(design.intercept), p]), design.intercept, robust)
     question = Question(np.array([p, *range(p)]), np.array([ADJUSTED] + [0] * p), _OWN_CODING)
-    return _answer(stats, question, 1, robust)
+    return _answer(stats, question, robust, output(1, stats.count))
 
 
 def type_one(stats: Stats, design: Design, robust: bool) -> Sums:
@@ -92,23 +93,18 @@ def _each_last(
     bounds: Ints,
 ) -> Sums:
     """What each of these terms adds to all the others but its ``later`` ones."""
-    answers = []
-    for term, others in zip(positions, later, strict=True):
+    values = output(len(positions), stats.count)
+    df = np.zeros((len(positions), stats.count if stats.factor_of.size else 1), dtype=np.int64)
+    for row, (term, others) in enumerate(zip(positions, later, strict=True)):
         owners = np.full(bounds[-1], ADJUSTED)
         for other in others:
             owners[bounds[other] : bounds[other + 1]] = LATER
         owners[bounds[term] : bounds[term + 1]] = 0
         order = np.concatenate([np.flatnonzero(owners == owner) for owner in (ADJUSTED, 0, LATER)])
-        answers.append(_answer(stats, Question(order, owners[order], coding), 1, robust))
-    if len(answers) == 1:
-        return answers[0]
-    values = np.array([answer.values[0] for answer in answers]).reshape(len(answers), stats.count)
-    return Sums(
-        values,
-        np.array([answer.df[0] for answer in answers], dtype=np.int64).reshape(
-            len(answers), -1 if answers else 1
-        ),
-    )
+        df[row] = _answer(
+            stats, Question(order, owners[order], coding), robust, values[row, None]
+        ).df[0]
+    return Sums(values, df)
 
 
 def _mend_lost_levels(

@@ -23,6 +23,10 @@ def _no_rows() -> Floats:
     return np.zeros((0, 0))
 
 
+def no_triangles() -> Floats:
+    return np.zeros((0, 0, 0))
+
+
 def pick(values: NDArray[Any], index: Any) -> NDArray[Any]:
     """Select responses from the last axis, unless it has one entry for all, or none."""
     return values if values.shape[-1] <= 1 else np.ascontiguousarray(values[..., index])
@@ -39,8 +43,10 @@ class Stats:
     R is ``factors[factor_of]``. If ``update_of`` is not negative it is that times the
     transpose of the packed lower triangle ``updates[update_of]``. An empty map means
     factor 0 and no update. ``refined[refined_of]`` are coefficients found in extra
-    precision. ``meat`` (m, packed) is the lower root of the effects' robust covariance,
-    over ``unit``. ``estimable`` marks the columns that the batch as a whole keeps.
+    precision. ``meat[meat_of]`` is the lower root of the effects' robust covariance, over
+    ``unit``. Triangle k is ``[k // LANES, :, k % LANES]`` of its array.
+
+    ``estimable`` marks the columns that the batch as a whole keeps.
     """
 
     n: Slots
@@ -54,9 +60,10 @@ class Stats:
     factor_of: Slots = field(default_factory=_no_slots)
     update_of: Slots = field(default_factory=_no_slots)
     refined_of: Slots = field(default_factory=_no_slots)
-    updates: Floats = field(default_factory=_no_rows)
+    meat_of: Slots = field(default_factory=_no_slots)
+    updates: Floats = field(default_factory=no_triangles)
     refined: Floats = field(default_factory=_no_rows)
-    meat: Floats = field(default_factory=_no_rows)
+    meat: Floats = field(default_factory=no_triangles)
 
     @property
     def count(self) -> int:
@@ -121,6 +128,7 @@ class Stats:
             self.updates,
             self.update_of,
             self.meat,
+            self.meat_of,
         )
 
     def take(self, index: Ints) -> "Stats":
@@ -133,10 +141,10 @@ class Stats:
             "factor_of",
             "update_of",
             "refined_of",
+            "meat_of",
         )
         arrays = {name: getattr(self, name) for name in by_response}
         taken = {
             name: np.take(array, index, axis=-1) for name, array in arrays.items() if array.size
         }
-        meat = self.meat[index] if self.robust else self.meat
-        return replace(self, **taken, n=pick(self.n, index), meat=meat)
+        return replace(self, **taken, n=pick(self.n, index))
