@@ -18,8 +18,8 @@ from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
 ADJUSTED, LATER = -2, -1
 
 
-class Question(NamedTuple):
-    """Enter some columns in ``order``: what does each add to those before it?
+class Questions(NamedTuple):
+    """For each row of ``order``, enter those columns: what does each add to the earlier ones?
 
     ``owners`` has, for each, the term that gets the credit, ``ADJUSTED`` (these come
     first) or ``LATER``. Column c is the design's column c, or if ``coding`` has rows,
@@ -32,10 +32,12 @@ class Question(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Rows, the last column's first, each with its owner, or with the size it was cut from."""
+    """A question's rows run from its last column's back, each with its owner and the
+    place of its question's first row. A coefficient's row has a size instead."""
 
     values: Floats
     owners: Ints
+    firsts: Ints
     sizes: Floats
 
 
@@ -48,7 +50,8 @@ class Work(NamedTuple):
 
 
 def new_rows(p: int, count: int) -> Rows:
-    return Rows(np.zeros((count, p + 1)), np.zeros(count, dtype=np.int64), np.zeros(count))
+    owners, firsts = np.zeros((2, count), dtype=np.int64)
+    return Rows(np.zeros((count, p + 1)), owners, firsts, np.zeros(count))
 
 
 def new_work(p: int, count: int) -> Work:
@@ -112,44 +115,47 @@ def _save_row(vector: Floats, ones: Floats, row: Floats) -> None:
     row[p] = inner(vector, ones, p)[0]
 
 
+@helper
+def _enter_columns(upper: Floats, order: Ints, coding: Floats, work: Work) -> None:
+    p = upper.shape[1]
+    for c in range(order.size):
+        clear(work.vectors[c])
+        for k in range(p + 1):
+            share = coding[order[c], k] if coding.size else 1.0 * (k == order[c])
+            if share != 0.0:
+                add_multiple(work.vectors[c], (share, 0.0), upper[k], p)
+        _orthonormalise(work, c, True)
+
+
 @kernel
-def question_rows(factors: Factors, slot: int, question: Question, work: Work, rows: Rows) -> int:
+def question_rows(factors: Factors, slot: int, questions: Questions, work: Work, rows: Rows) -> int:
     """Fill orthonormal rows for the directions that columns add, and return their number."""
     upper, kept = factors.upper[slot], factors.kept[slot]
-    order, owners = question.order, question.owners
-    p, size = kept.size - 1, order.size
-    in_order = full_rank = question.coding.size == 0 and size == p
-    for c in range(min(size, p)):
-        in_order &= order[c] == c
-        full_rank &= kept[c]
-
-    if not (in_order or full_rank):
-        for c in range(size):
-            clear(work.vectors[c])
-            for k in range(p + 1):
-                share = (
-                    question.coding[order[c], k] if question.coding.size else 1.0 * (k == order[c])
-                )
-                if share != 0.0:
-                    add_multiple(work.vectors[c], (share, 0.0), upper[k], p)
-            _orthonormalise(work, c, True)
-
+    p, size = kept.size - 1, questions.order.shape[1]
     count = 0
-    for c in range(size - 1, -1, -1):
-        if owners[c] == ADJUSTED:
-            break
-        place = count if in_order or full_rank else c
-        if in_order:
-            _unit_vector(c, work.vectors[place])
-        elif full_rank:
-            # The rows of the inverse factor span what the other columns do not.
-            _unit_vector(order[c], work.vectors[place])
-            forward_solve(upper, kept, p, work.vectors[place])
-            _orthonormalise(work, place, False)
-        if kept[c] if in_order else work.kept[place]:
-            _save_row(work.vectors[place], upper[p], rows.values[count])
-            rows.owners[count] = owners[c]
-            count += 1
+    for q in range(questions.order.shape[0]):
+        order, owners, first = questions.order[q], questions.owners[q], count
+        in_order = full_rank = questions.coding.size == 0 and size == p
+        for c in range(min(size, p)):
+            in_order &= order[c] == c
+            full_rank &= kept[c]
+        if not (in_order or full_rank):
+            _enter_columns(upper, order, questions.coding, work)
+        for c in range(size - 1, -1, -1):
+            if owners[c] == ADJUSTED:
+                break
+            place = count - first if in_order or full_rank else c
+            if in_order:
+                _unit_vector(c, work.vectors[place])
+            elif full_rank:
+                # The rows of the inverse factor span what the other columns do not.
+                _unit_vector(order[c], work.vectors[place])
+                forward_solve(upper, kept, p, work.vectors[place])
+                _orthonormalise(work, place, False)
+            if kept[c] if in_order else work.kept[place]:
+                _save_row(work.vectors[place], upper[p], rows.values[count])
+                rows.owners[count], rows.firsts[count] = owners[c], first
+                count += 1
     return count
 
 

@@ -58,6 +58,8 @@ def _stirling_error(z: float) -> float:
 @helper
 def _log_peak(a: float, b: float) -> float:
     """The log of x^a (1 - x)^b / B(a, b) at x = a / (a + b), as in Loader (2000)."""
+    if not (a > 0.0 and b > 0.0):
+        return np.nan
     errors = _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
     return 0.5 * math.log(a * b / (a + b)) - _HALF_LOG_TWO_PI + errors
 
@@ -121,7 +123,7 @@ def tail_directly(ratio: Floats, df1: Floats, df2: Floats, as_log: bool, out: Fl
         next_a, next_b = 0.5 * df2[min(j, df2.size - 1)], 0.5 * df1[min(j, df1.size - 1)]
         if next_a != a or next_b != b:
             a, b = next_a, next_b
-            log_peak = _log_peak(a, b) if a > 0.0 and b > 0.0 else np.nan
+            log_peak = _log_peak(a, b)
         value = _log_tail(ratio[j], a, b, log_peak)
         out[j] = value if as_log else math.exp(value)
 
@@ -211,27 +213,19 @@ def _exp(x: Lanes) -> Lanes:
     return value * from_leading_bits(twos + _EXPONENT_BIAS, _MANTISSA_BITS)
 
 
-@kernel
-def tail_from_table(ratio: Floats, df2: Floats, table: Table, work: Floats, out: Floats) -> None:
-    """Tails of at least ``LANES`` ratios. ``df2`` may have one element for all.
-
-    ``work`` is scratch of shape (2, 8).
-    """
-    outside = table.failed.size - 1
+@helper
+def _look_up(ratio: Floats, df2: Floats, table: Table, work: Floats, out: Floats) -> None:
+    outside, dropped = table.failed.size - 1, table.dropped_bits
     for start in range(0, ratio.size, LANES):
         j = min(start, ratio.size - LANES)  # the last vector overlaps the one before
         value, df = load(ratio, j), load(df2, j) if df2.size > 1 else splat(df2[0])
-        bits = leading_bits(value, table.dropped_bits)
-        low, high = (
-            from_leading_bits(bits, table.dropped_bits),
-            from_leading_bits(bits + 1.0, table.dropped_bits),
-        )
+        bits = leading_bits(value, dropped)
+        low, high = from_leading_bits(bits, dropped), from_leading_bits(bits + 1.0, dropped)
         position = 2.0 * (value - low) / (high - low) - 1.0
         piece = bits - table.first_piece
         rows = fma(df - table.least_df2, table.pieces, piece)
         inside = (piece >= 0.0) & (piece < table.pieces) & (rows >= 0.0) & (rows < outside)
         rows = where(inside, rows, outside)
-
         log_p = _evaluate(table.powers, rows, position)
         known = set_bits(present(log_p))
         if known != ALL_LANES:
@@ -239,15 +233,28 @@ def tail_from_table(ratio: Floats, df2: Floats, table: Table, work: Floats, out:
                 if not (known >> k & 1 or table.failed[int(lane(rows, k))]):
                     _build_piece(table, int(lane(rows, k)), work)
             log_p = _evaluate(table.powers, rows, position)
-        ready = present(log_p) if table.as_log else log_p > _EXP_FLOOR
-        capped = where(ready, min(log_p, 0.0), 0.0)
-        store(capped if table.as_log else _exp(capped), out, j)
+        store(min(log_p, 0.0), out, j)
+        for k in range(LANES if known != ALL_LANES else 0):
+            if math.isnan(out[j + k]):
+                a, b = 0.5 * lane(df, k), 0.5 * table.df1
+                out[j + k] = _log_tail(lane(value, k), a, b, _log_peak(a, b))
 
-        done = set_bits(ready)
-        for k in range(LANES if done != ALL_LANES else 0):
-            if not done >> k & 1:
-                result = lane(log_p, k)
-                if math.isnan(result):
-                    a, b = 0.5 * lane(df, k), 0.5 * table.df1
-                    result = _log_tail(lane(value, k), a, b, _log_peak(a, b) if a > 0.0 else np.nan)
-                out[j + k] = result if table.as_log else math.exp(result)
+
+@kernel
+def tail_from_table(ratio: Floats, df2: Floats, table: Table, work: Floats, out: Floats) -> None:
+    """Tails of at least ``LANES`` ratios. ``df2`` may have one element for all.
+
+    ``work`` is scratch of shape (2, 8).
+    """
+    _look_up(ratio, df2, table, work, out)
+    if table.as_log:
+        return
+    last = load(out, out.size - LANES)
+    for start in range(0, out.size, LANES):
+        j = min(start, out.size - LANES)
+        log_p = load(out, j) if j == start else last
+        ordinary = log_p > _EXP_FLOOR
+        store(_exp(where(ordinary, log_p, 0.0)), out, j)
+        for k in range(LANES if set_bits(~ordinary) else 0):
+            if not lane(log_p, k) > _EXP_FLOOR:
+                out[j + k] = math.exp(lane(log_p, k))

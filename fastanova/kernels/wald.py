@@ -10,7 +10,7 @@ import numpy as np
 
 from . import hypothesis
 from .gram import dot
-from .hypothesis import Question, Rows, coefficient_rows, question_rows
+from .hypothesis import Questions, Rows, coefficient_rows, question_rows
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
 from .lanes import LANES, Lanes, fma, lane, load, splat, sqrt, store, where
 from .results import Factors
@@ -53,7 +53,7 @@ def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
     """Scratch for ``rows`` rows at once, and for questions of ``own_columns`` columns."""
     p = len(fits.effects)
     own = own_columns if fits.factor_of.size else 0
-    whitened = max(rows, own) if fits.updates.size or fits.meat.size else 0
+    whitened = rows if fits.updates.size or fits.meat.size else 0
     return Work(
         np.zeros(LANES, dtype=np.int64),
         np.zeros(LANES, dtype=np.int64),
@@ -65,7 +65,7 @@ def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
         scratch(max(whitened, 1), LANES),
         scratch(terms, LANES),
         hypothesis.new_work(p, own),
-        hypothesis.new_rows(p, own),
+        hypothesis.new_rows(p, max(rows, p) if own else 0),
     )
 
 
@@ -197,7 +197,7 @@ def _sum_squares(rows: Rows, count: int, updated: bool, robust: bool, work: Work
         value = _apply(rows.values[r], updated, work, vector) * scale
         if whiten:
             noise = _through_meat(work, vector) if robust else splat(0.0)
-            for earlier in range(r):
+            for earlier in range(rows.firsts[r], r):
                 overlap = dot(vector, work.vectors[earlier], p)
                 _subtract_multiple(vector, overlap, work.vectors[earlier])
                 value = fma(-overlap, load(work.values, earlier), value)
@@ -214,7 +214,7 @@ def _sum_squares(rows: Rows, count: int, updated: bool, robust: bool, work: Work
 @kernel
 def answer(
     fits: Fits,
-    question: Question,
+    questions: Questions,
     shared_rows: Rows,
     robust: bool,
     start: int,
@@ -237,7 +237,9 @@ def answer(
             rows, count = shared_rows, shared_rows.owners.size
             if kind == _OWN:
                 j, rows = work.members[0], work.own_rows
-                count = question_rows(fits.factors, fits.factor_of[j] + 0, question, work.own, rows)
+                count = question_rows(
+                    fits.factors, fits.factor_of[j] + 0, questions, work.own, rows
+                )
                 for r in range(count):
                     if rows.owners[r] >= 0:
                         own_ranks[rows.owners[r], j] += 1

@@ -66,7 +66,7 @@ def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool
             tails.tail_from_table(ratio[row, start:stop], df, table, work, out[row, start:stop])
 
     map_tiles(
-        fill, m if tabled else 0, tile_size(4 * max(1, len(tabled)), 1024), lambda: np.empty((2, 8))
+        fill, m if tabled else 0, tile_size(6 * max(1, len(tabled)), 1024), lambda: np.empty((2, 8))
     )
     for row, df in enumerate(usual):
         if tables.get(df) is None:

@@ -52,9 +52,10 @@ class _Batch:
             output(m),
             output(p, m),
             output(m),
-            np.zeros(m, dtype=np.uint8),
+            output(m, dtype=np.uint8),
             output(m, dtype=np.uint32),
         )
+        self.results.status.fill(0)
         self.base = self.factors = new_factors(1, p)
         self.updated = self.shared = self.own = _NOBODY
         self.updates = self.meat = no_triangles()
@@ -224,6 +225,7 @@ class _Batch:
         update_of, refined_of = self._slots(self.updated), self._slots(self.shared, self.own)
         if update_of.size:
             update_of[self.shared] = update_of[self.own] = update_of[n == complete_rows] = -1
+            update_of = update_of if update_of.max() >= 0 else update_of[:0]
         meat, meat_of = self._meat(refined_of)
         results = self.results
         return Stats(
@@ -239,7 +241,7 @@ class _Batch:
             update_of=update_of,
             refined_of=refined_of,
             meat_of=meat_of,
-            updates=self.updates,
+            updates=self.updates if update_of.size else no_triangles(),
             refined=self.refined,
             meat=meat,
         )

@@ -64,7 +64,7 @@ def f_tests(stats: Stats, sums: Sums, robust: bool) -> FTests:
     ratio = sums.values
     if robust:
         with quiet():
-            ratio = ratio / stats.df_resid
+            ratio /= stats.df_resid
     if stats.flagged.size or not sums.df.all():
         ratio = np.where(sums.df == 0, np.nan, ratio)
         ratio[:, stats.exact] = np.where(ratio[:, stats.exact] > 1, np.inf, np.nan)

@@ -9,7 +9,7 @@ import numpy as np
 from ..design.recoding import recode
 from ..design.terms import Design
 from ..kernels import hypothesis, wald
-from ..kernels.hypothesis import ADJUSTED, LATER, Question
+from ..kernels.hypothesis import ADJUSTED, LATER, Questions
 from ..kernels.jit import Floats, Ints
 from ..kernels.lanes import LANES
 from ..runtime.memory import output
@@ -18,6 +18,7 @@ from .rows import Rows
 from .stats import Stats, no_triangles
 
 _OWN_CODING = np.zeros((0, 0))
+_QUESTIONS_A_PASS = 16
 
 
 class Sums(NamedTuple):
@@ -28,23 +29,26 @@ class Sums(NamedTuple):
     df: Ints
 
 
-def _answer(stats: Stats, question: Question, robust: bool, values: Floats) -> Sums:
-    """Fill ``values``, a row for each of the question's terms."""
+def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) -> Sums:
+    """Fill ``values``, a row for each of the questions' terms."""
     terms, fits = len(values), stats.fits()
-    p, m, size = len(stats.effects), stats.count, question.order.size
-    rows = hypothesis.new_rows(p, size)
-    count = hypothesis.question_rows(stats.factors, 0, question, hypothesis.new_work(p, size), rows)
+    p, m, size = len(stats.effects), stats.count, questions.order.shape[1]
+    most = int(np.count_nonzero(questions.owners != ADJUSTED))
+    rows = hypothesis.new_rows(p, most)
+    count = hypothesis.question_rows(
+        stats.factors, 0, questions, hypothesis.new_work(p, size), rows
+    )
     rows = hypothesis.Rows(*(array[:count] for array in rows))
     if not robust:
         fits = fits._replace(meat=no_triangles())
     own_ranks = np.zeros((terms, m if stats.factor_of.size else 0), dtype=np.int32)
     map_tiles(
         lambda start, stop, work: wald.answer(
-            fits, question, rows, robust, start, stop, work, values, own_ranks
+            fits, questions, rows, robust, start, stop, work, values, own_ranks
         ),
         m,
-        tile_size(10 + p * (1 + 0.1 * count * p), LANES),
-        lambda: wald.new_work(fits, count, terms, size),
+        tile_size(10 + p * (1 + 0.03 * count * p), LANES),
+        lambda: wald.new_work(fits, most, terms, size),
     )
     df = np.bincount(rows.owners[rows.owners >= 0], minlength=terms)[:, None]
     return Sums(
@@ -58,13 +62,18 @@ def _in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums
     values = output(terms, stats.count)
     if robust or not (intercept or not stats.factors.kept[:, -1].any()):
         owners = np.repeat(np.array([ADJUSTED, *range(terms)]), np.diff(bounds, prepend=0))
-        return _answer(stats, Question(np.arange(owners.size), owners, _OWN_CODING), robust, values)
+        return _answer(
+            stats,
+            Questions(np.arange(owners.size)[None], owners[None], _OWN_CODING),
+            robust,
+            values,
+        )
     map_ranges(
         lambda start, stop: wald.sum_effects(
             stats.effects, stats.unit, bounds, start, stop, values
         ),
         stats.count,
-        tile_size(1 + len(stats.effects), LANES),
+        tile_size(2 + 2 * len(stats.effects), LANES),
     )
     ranks = np.zeros((len(stats.effects) + 1, len(stats.factors.kept)), dtype=np.int64)
     np.cumsum(stats.factors.kept.T[:-1], axis=0, out=ranks[1:])
@@ -76,7 +85,7 @@ def overall(stats: Stats, design: Design, robust: bool) -> Sums:
     p = design.width
     if design.intercept or not stats.factors.kept[:, -1].any():
         return _in_order(stats, np.array([int(design.intercept), p]), design.intercept, robust)
-    question = Question(np.array([p, *range(p)]), np.array([ADJUSTED] + [0] * p), _OWN_CODING)
+    question = Questions(np.array([[p, *range(p)]]), np.array([[ADJUSTED] + [0] * p]), _OWN_CODING)
     return _answer(stats, question, robust, output(1, stats.count))
 
 
@@ -95,15 +104,16 @@ def _each_last(
     """What each of these terms adds to all the others but its ``later`` ones."""
     values = output(len(positions), stats.count)
     df = np.zeros((len(positions), stats.count if stats.factor_of.size else 1), dtype=np.int64)
-    for row, (term, others) in enumerate(zip(positions, later, strict=True)):
-        owners = np.full(bounds[-1], ADJUSTED)
-        for other in others:
-            owners[bounds[other] : bounds[other + 1]] = LATER
-        owners[bounds[term] : bounds[term + 1]] = 0
-        order = np.concatenate([np.flatnonzero(owners == owner) for owner in (ADJUSTED, 0, LATER)])
-        df[row] = _answer(
-            stats, Question(order, owners[order], coding), robust, values[row, None]
-        ).df[0]
+    for start in range(0, len(positions), _QUESTIONS_A_PASS):
+        part = slice(start, start + _QUESTIONS_A_PASS)
+        owners = np.full((len(positions[part]), bounds[-1]), ADJUSTED)
+        for row, (term, others) in enumerate(zip(positions[part], later[part], strict=True)):
+            for other in others:
+                owners[row, bounds[other] : bounds[other + 1]] = LATER
+            owners[row, bounds[term] : bounds[term + 1]] = row
+        order = np.argsort(np.where(owners == LATER, len(owners), owners), axis=1, kind="stable")
+        questions = Questions(order, np.take_along_axis(owners, order, axis=1), coding)
+        df[part] = _answer(stats, questions, robust, values[part]).df
     return Sums(values, df)
 
 
