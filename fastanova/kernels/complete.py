@@ -65,7 +65,7 @@ class Panels(NamedTuple):
 
 def new_panels(basis: Basis) -> Panels:
     sums = scratch(_PANELS_AHEAD, (_EFFECTS + len(basis.vectors)) * _VECTORS, LANES)
-    return Panels(scratch(_CHUNK * _VECTORS, LANES), sums, np.zeros(LANES, dtype=np.int64))
+    return Panels(scratch(_CHUNK * _VECTORS, LANES), sums, scratch(LANES, dtype=np.int64))
 
 
 @inlined

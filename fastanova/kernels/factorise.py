@@ -70,11 +70,11 @@ def new_factor(rows: int, columns: int, values: Floats | None = None) -> Factor:
     rows, size = padded(rows, LANES), columns + 1
     return Factor(
         scratch(size, rows) if values is None else values,
-        np.zeros(rows),
-        *np.zeros((3, size)),
-        np.zeros((size, size, 2)),
-        np.zeros((size, 2)),
-        *np.zeros((3, size), dtype=np.bool_),
+        scratch(rows),
+        *scratch(3, size),
+        scratch(size, size, 2),
+        scratch(size, 2),
+        *scratch(3, size, dtype=np.bool_),
     )
 
 

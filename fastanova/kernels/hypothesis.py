@@ -11,7 +11,7 @@ import numpy as np
 
 from .extended import add_multiple, at, clear, divided, inner, negated, put, root
 from .factorise import inverse_power_of_two
-from .jit import Flags, Floats, Ints, helper, kernel
+from .jit import Flags, Floats, Ints, helper, kernel, scratch
 from .results import Factors
 from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
 
@@ -50,17 +50,17 @@ class Work(NamedTuple):
 
 
 def new_rows(p: int, count: int) -> Rows:
-    owners, firsts = np.zeros((2, count), dtype=np.int64)
-    return Rows(np.zeros((count, p + 1)), owners, firsts, np.zeros(count))
+    owners, firsts = scratch(2, count, dtype=np.int64)
+    return Rows(scratch(count, p + 1), owners, firsts, scratch(count))
 
 
 def new_work(p: int, count: int) -> Work:
     vectors, upper, coef = (
-        np.zeros((count, p, 2)),
-        np.zeros((count, count, 2)),
-        np.zeros((count, 2)),
+        scratch(count, p, 2),
+        scratch(count, count, 2),
+        scratch(count, 2),
     )
-    return Work(vectors, upper, coef, np.zeros(count), np.zeros(count, dtype=np.bool_))
+    return Work(vectors, upper, coef, scratch(count), scratch(count, dtype=np.bool_))
 
 
 @helper

@@ -5,6 +5,7 @@ fused multiply-adds are asked for by name instead (see ``lanes``).
 """
 
 import contextlib
+import ctypes
 import math
 import zlib
 from collections.abc import Callable
@@ -27,7 +28,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Without Numba's runtime there is no reference counting, which would otherwise cost
 # more than the arithmetic in a small helper.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_CACHE_LINE_FLOATS = 8
+_LINE_PAIR = 128
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _BUILD = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK else ''}"
@@ -87,9 +88,13 @@ def padded(count: int, multiple: int) -> int:
     return (count + multiple - 1) // multiple * multiple
 
 
-def scratch(*shape: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape)
-    block = np.zeros(size + _CACHE_LINE_FLOATS)
-    start = -block.ctypes.data // block.itemsize % _CACHE_LINE_FLOATS
-    return block[start : start + size].reshape(shape)
+def scratch(*shape: int, dtype: type = np.float64) -> NDArray[Any]:
+    """Zeros on cache lines of their own.
+
+    A line that another thread also uses can halve the speed of both.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    block = np.zeros(size + 2 * _LINE_PAIR, np.uint8)
+    return np.ndarray(
+        shape, dtype, block, -ctypes.addressof(ctypes.c_char.from_buffer(block)) % _LINE_PAIR
+    )

@@ -42,7 +42,7 @@ class Work(NamedTuple):
 
 
 def new_work(groups: int) -> Work:
-    starts = np.zeros(LANES, dtype=np.int64)
+    starts = scratch(LANES, dtype=np.int64)
     return Work(starts, scratch(_CHUNK, LANES), scratch(groups, 4, LANES), scratch(5, LANES))
 
 

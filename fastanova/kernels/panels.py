@@ -46,8 +46,8 @@ def new_panels(p: int, own_designs: bool) -> Panels:
         scratch(own, LANES),
         scratch(own, LANES),
         scratch(WEIGHT_CHECKSUM + 1, LANES),
-        np.zeros((3, LANES), dtype=np.int64),
-        np.zeros((3, 6), dtype=np.int64),
+        scratch(3, LANES, dtype=np.int64),
+        scratch(3, 6, dtype=np.int64),
     )
 
 

@@ -70,7 +70,7 @@ class Sandwich(NamedTuple):
 
 
 def new_response(rows: int, columns: int) -> Response:
-    return Response(np.zeros(padded(rows, LANES)), *np.zeros((2, columns + 1, 2)))
+    return Response(scratch(padded(rows, LANES)), *scratch(2, columns + 1, 2))
 
 
 def new_sandwich(cov: int, basis: Floats, slack: Floats, columns: int) -> Sandwich:

@@ -55,8 +55,8 @@ def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
     own = own_columns if fits.factor_of.size else 0
     whitened = rows if fits.updates.size or fits.meat.size else 0
     return Work(
-        np.zeros(LANES, dtype=np.int64),
-        np.zeros(LANES, dtype=np.int64),
+        scratch(LANES, dtype=np.int64),
+        scratch(LANES, dtype=np.int64),
         scratch(p, LANES),
         scratch(_MEAT_SIZE + 1, LANES),
         scratch(fits.updates.shape[1] if fits.updates.size else 0, LANES),

@@ -81,7 +81,7 @@ def new_work(p: int, own_designs: bool, robust: bool) -> tuple[Panels, Work]:
         meat,
         meat_inverse,
         np.arange(CHUNK),
-        np.arange(CHUNK),
+        scratch(CHUNK, dtype=np.int64),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels import tails
-from ..kernels.jit import Floats
+from ..kernels.jit import Floats, scratch
 from ..kernels.lanes import LANES
 from ..runtime.memory import output
 from ..runtime.tiles import map_ranges, map_tiles, tile_size
@@ -66,7 +66,7 @@ def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool
             tails.tail_from_table(ratio[row, start:stop], df, table, work, out[row, start:stop])
 
     map_tiles(
-        fill, m if tabled else 0, tile_size(6 * max(1, len(tabled)), 1024), lambda: np.empty((2, 8))
+        fill, m if tabled else 0, tile_size(6 * max(1, len(tabled)), 1024), lambda: scratch(2, 8)
     )
     for row, df in enumerate(usual):
         if tables.get(df) is None:

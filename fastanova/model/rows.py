@@ -32,7 +32,7 @@ def checksums(sample: Sample, sources: Ints) -> NDArray[np.uint32]:
         add,
         sources.size if views else 0,
         tile_size(0.5 * rows * max(len(views), 1), LANES),
-        lambda: (np.zeros(LANES, dtype=np.int64), np.empty((_PANEL_ROWS, LANES))),
+        lambda: (scratch(LANES, dtype=np.int64), scratch(_PANEL_ROWS, LANES)),
     )
     return totals
 
