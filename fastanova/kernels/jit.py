@@ -28,7 +28,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Without Numba's runtime there is no reference counting, which would otherwise cost
 # more than the arithmetic in a small helper.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_LINE_PAIR = 128
+LINE, _PAGE = 64, 4096
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _BUILD = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK else ''}"
@@ -89,12 +89,12 @@ def padded(count: int, multiple: int) -> int:
 
 
 def scratch(*shape: int, dtype: type = np.float64) -> NDArray[Any]:
-    """Zeros on cache lines of their own.
+    """Zeros that start on a cache line, a page away from anything else.
 
-    A line that another thread also uses can halve the speed of both.
+    Processors fetch ahead of what they read, and a line taken from another thread's
+    scratch can halve the speed of both.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + 2 * _LINE_PAIR, np.uint8)
-    return np.ndarray(
-        shape, dtype, block, -ctypes.addressof(ctypes.c_char.from_buffer(block)) % _LINE_PAIR
-    )
+    block = np.zeros(size + 2 * _PAGE + LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+    return np.ndarray(shape, dtype, block, _PAGE + -address % LINE)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import Floats, Ints, helper, inlined, padded, scratch
+from .jit import  Floats, Ints, helper, inlined, padded, scratch
 from .lanes import LANES, Lanes, fma, load, mix, present, set_bits, splat, store, where
-from .views import LINE, Problems, View, fetch, locate, look_ahead, nothing_ahead, offset_of, pack
+from .views import Problems, View, fetch, locate, look_ahead, nothing_ahead, offset_of, pack
 
 CHUNK = 248  # not a power of two, so that columns fall in different cache sets
 _FETCHED_CELLS = 16_384

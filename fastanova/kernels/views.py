@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .jit import Floats, Ints, helper, inlined, padded
+from .jit import LINE, Floats, Ints, helper, inlined, padded
 from .lanes import (
     I32,
     I64,
@@ -29,7 +29,6 @@ from .lanes import (
 )
 
 READABLE = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?")))
-LINE = 64
 _KINDS = {dtype: kind for kind, dtype in enumerate(READABLE)}
 
 
