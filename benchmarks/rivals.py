@@ -55,6 +55,25 @@ def stacked(X, y):
     return p_values(effects, rss, X.shape[1] - X.shape[2])
 
 
+def hc3_wald(X, Y, terms):
+    """Type II tests of terms of any width, from each response's whole covariance."""
+    Q, R = np.linalg.qr(with_ones(X))
+    solver, effects = np.linalg.solve(R, Q.T), Q.T @ Y
+    squares = Q @ effects
+    np.square(np.subtract(Y, squares, out=squares), out=squares)
+    covariances = weighted_grams((solver / (1 - (Q * Q).sum(axis=1))).T, squares)
+    coef, p = np.linalg.inv(R) @ effects, []
+    for term in terms:
+        block = covariances[:, term, term]
+        z = (
+            whitened(block, coef[term])
+            if block.shape[1] > 1
+            else coef[term] / block[:, 0, 0] ** 0.5
+        )
+        p.append(fdtrc(len(z), len(Y) - len(R), (z * z).mean(axis=0)))
+    return np.array(p)
+
+
 def hc3(X, Y):
     """Type II tests of single columns, which need only the covariance's diagonal."""
     Q, R = np.linalg.qr(with_ones(X))

@@ -66,10 +66,33 @@ def test_groups(race, normal, arrangement, contender):
 
 
 @pytest.mark.parametrize("contender", ["fastanova", "expert NumPy"])
-def test_hc3(race, normal, contender):
-    X, Y, job = normal((200, 5)), normal((200, 100_000)), "HC3 type II tests, 200 x 6 for 100,000"
+def test_hc3_of_single_columns(race, normal, contender):
+    X, Y, job = (
+        normal((200, 5)),
+        normal((200, 100_000)),
+        "HC3 tests of 5 columns, 200 x 6 for 100,000",
+    )
     if contender == "fastanova":
         np.testing.assert_allclose(fa.ols(X, Y, cov="HC3").anova(2).p, rivals.hc3(X, Y), 1e-8)
         race(job, contender, lambda: p_values(fa.ols(X, Y, cov="HC3").anova(2)), rounds=15)
     else:
         race(job, contender, lambda: rivals.hc3(X, Y))
+
+
+@pytest.mark.parametrize("contender", ["fastanova", "expert NumPy"])
+def test_hc3_of_terms(race, normal, contender):
+    data, Y = {"x": normal(200), "z": normal(200), "g": np.arange(200) % 4}, normal((200, 100_000))
+    X = np.column_stack([data["x"], data["z"], data["g"][:, None] == [1, 2, 3]])
+    terms, job = (
+        [slice(1, 2), slice(2, 3), slice(3, 6)],
+        "HC3 tests of x + z + g, 200 x 6 for 100,000",
+    )
+
+    def ours():
+        return p_values(fa.lm("~ x + z + factor(g)", data, y=Y, cov="HC3").anova(2))
+
+    if contender == "fastanova":
+        np.testing.assert_allclose(ours()[1], rivals.hc3_wald(X, Y, terms), 1e-8)
+        race(job, contender, ours, rounds=15)
+    else:
+        race(job, contender, lambda: rivals.hc3_wald(X, Y, terms))

@@ -15,11 +15,12 @@ import fastanova as fa
 
 SETUP = (
     "import pandas as pd;"
-    "d = pd.DataFrame({'x': range(100), 'g': list('abcd') * 25, 'y': [i * i % 7 for i in range(100)]});"
+    "d = pd.DataFrame({'x': range(100), 'g': list('abcd') * 25}); d['y'] = d.x**2 % 7;"
 )
 PROGRAMS = {
     "fastanova": "import fastanova as fa; print(fa.lm('y ~ x + g', d).anova())",
-    "statsmodels": "import statsmodels.formula.api as smf; from statsmodels.stats.anova import anova_lm;"
+    "statsmodels": "import statsmodels.formula.api as smf;"
+    "from statsmodels.stats.anova import anova_lm;"
     "print(anova_lm(smf.ols('y ~ x + g', d).fit()))",
 }
 

@@ -39,8 +39,8 @@ one <- function(case) {
   }
   out
 }
-cases <- jsonlite::read_json(file.path(folder, "cases.json"))
-jsonlite::write_json(lapply(cases, one), file.path(folder, "results.json"), digits = NA, na = "null")
+results <- lapply(jsonlite::read_json(file.path(folder, "cases.json")), one)
+jsonlite::write_json(results, file.path(folder, "results.json"), digits = NA, na = "null")
 """
 ATOMS = [
     "a",

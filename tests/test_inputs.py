@@ -218,6 +218,9 @@ REFUSED = {
     "sparse": lambda: fa.ols(X, sparse.csr_array(Y)),
     "complex128": lambda: fa.ols(X, Y * 1j),
     "column 'a' of y must be numbers": lambda: fa.ols(X, pd.DataFrame(DATA)),
+    "column 'x' of X must be numbers": lambda: fa.ols(
+        pd.DataFrame(DATA)[["x"]].astype("category"), Y
+    ),
     "not rectangular": lambda: fa.ols([1, 2], [[1, 2], [3]]),
     "response 'y' is infinite": lambda: fa.ols(X, with_one(np.inf, 12)),
     "predictor 'x2' is infinite": lambda: fa.ols(with_one(np.inf, (12, 2)), Y),

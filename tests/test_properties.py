@@ -83,7 +83,7 @@ def test_units_do_not_matter(seed, responses, x_power, y_power, digits, cov):
     fit = fa.ols(X, Y, cov=cov)
     for other in (
         fa.ols(X * [10.0**x_power, 1, 3], Y * 10.0**y_power, cov=cov),
-        fa.ols(X + [shift, 0, 0], Y - shift, cov=cov),
+        fa.ols(X + np.array([shift, 0, 0]), Y - shift, cov=cov),
     ):
         assert not other.status.any()
         for kind in (1, 2):
@@ -194,7 +194,7 @@ def test_no_response_changes_another(rng, degenerate):
 
 @pytest.mark.parametrize("order", "CF")
 def test_many_tiles_and_many_rows(rng, order):
-    for rows, responses in ((9, 300_011), (70_001, 37)):
+    for rows, responses in ((9, 300_011), (70_001, 37), (20_003, 5)):
         X, Y = (
             rng.normal(size=(rows, 4)),
             np.asarray(rng.normal(size=(rows, responses)), order=order),

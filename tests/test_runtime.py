@@ -100,5 +100,7 @@ def run(code, **environment):
 
 
 def test_a_table_from_arrays_needs_no_heavy_import():
-    code = "import sys, fastanova as fa; str(fa.ols([1, 2, 4], [1, 3, 4]).anova()); print(*sys.modules)"
-    assert not {"pandas", "scipy.stats", "narwhals", "tqdm"} & set(run(code).split())
+    code = "import sys, fastanova as fa; str(fa.ols([1, 2, 4], [1, 3, 4]).anova())"
+    assert not {"pandas", "scipy.stats", "narwhals", "tqdm"} & set(
+        run(code + "; print(*sys.modules)").split()
+    )

@@ -63,7 +63,7 @@ def equals_numpy_fit(fit, X, y, weights=None, cov="classical", intercept=True):
 
 
 def exact_fit(X, y, weights=None):
-    """In fractions: the coefficients, the type I sums with the intercept's, and the residual sum."""
+    """In fractions: the coefficients, every column's type I sum, and the residual sum."""
     used = ~np.isnan(y)
     weights = np.ones(len(y)) if weights is None else weights
     exact = np.vectorize(Fraction, otypes=[object])

@@ -26,9 +26,9 @@ def as_factor(
     levels = np.flatnonzero(seen[:-1])
     if levels.size > MOST_COLUMNS:
         raise ValueError(
-            f"the factor {name!r} has {levels.size:,} levels, and a design may have {MOST_COLUMNS:,} "
-            "columns. If it is an id or a number stored as text, leave it out or convert it; "
-            "for one factor alone use fastanova.oneway."
+            f"the factor {name!r} has {levels.size:,} levels, and a design may have "
+            f"{MOST_COLUMNS:,} columns. If it is an id or a number stored as text, leave it "
+            "out or convert it; for one factor alone use fastanova.oneway."
         )
     # As in R, numbers that print alike are one level.
     texts = [level_label(level) for level in factor.levels[levels]]

@@ -72,11 +72,9 @@ def level_label(level: Any) -> str:
     if isinstance(level, bool | np.bool_):
         return "TRUE" if level else "FALSE"
     if isinstance(level, float | np.floating):
-        return (
-            str(int(level))
-            if level.is_integer() and abs(level) < 2**53
-            else number_label(float(f"{level:.15g}"))
-        )
+        value = float(level)
+        whole = value.is_integer() and abs(value) < 2**53
+        return str(int(value)) if whole else number_label(float(f"{value:.15g}"))
     return str(level)
 
 
@@ -142,7 +140,7 @@ def _call(node: Node, table: Table) -> Column | float:
         result = _FUNCTIONS[node.text](*ordered, **named)
     except TypeError as error:
         raise FormulaError(f"the arguments of {deparse(node)} are not supported") from error
-    return _checked(node, result, *values)  # type: ignore[no-any-return]
+    return _checked(node, result, *values)
 
 
 def evaluate(node: Node, table: Table) -> Column | float:
@@ -156,7 +154,7 @@ def evaluate(node: Node, table: Table) -> Column | float:
             return evaluate(node.args[0], table)
         case "unary":
             value = _number(node.args[0], table)
-            return -value if node.text == "-" else value  # type: ignore[no-any-return]
+            return -value if node.text == "-" else value
         case "call":
             return _call(node, table)
         case "chain" if node.labels[0] in _COMPARISONS:
@@ -166,7 +164,7 @@ def evaluate(node: Node, table: Table) -> Column | float:
             for symbol, argument in zip(node.labels, node.args[1:], strict=True):
                 other = _number(argument, table)
                 value = _checked(node, _ARITHMETIC[symbol](value, other), value, other)
-            return value  # type: ignore[no-any-return]
+            return value
     raise FormulaError(f"{deparse(node)} is not supported inside an expression")
 
 

@@ -34,7 +34,8 @@ def _distinct(terms: Iterable[frozenset[int]]) -> _Terms:
 def _products(left: _Terms, right: _Terms) -> _Terms:
     if len(left) * len(right) > _MOST_PRODUCTS:
         raise FormulaError(
-            f"the formula crosses {len(left):,} terms with {len(right):,}; ask for fewer interactions"
+            f"the formula crosses {len(left):,} terms with {len(right):,}; "
+            "ask for fewer interactions"
         )
     return _distinct(a | b for a in left for b in right)
 

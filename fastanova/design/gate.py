@@ -162,7 +162,8 @@ def _variables_of(
     for name in reference:
         if name not in factors:
             raise ValueError(
-                f"reference= names {name!r}, which is no factor of the model. {suggestion(name, factors)}"
+                f"reference= names {name!r}, which is no factor of the model. "
+                f"{suggestion(name, factors)}"
             )
     return variables, values
 

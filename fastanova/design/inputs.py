@@ -57,7 +57,7 @@ def _from_other_library(value: Any) -> Any:
 
 def require_same_index(**inputs: Any) -> None:
     """Rows are matched by position, so labels that disagree would be silently mismatched."""
-    parts = {}
+    parts: dict[str, Any] = {}
     for name, value in inputs.items():
         mapped = isinstance(value, Mapping)
         parts |= {f"{name}[{key!r}]": x for key, x in value.items()} if mapped else {name: value}
@@ -200,7 +200,7 @@ def missing_in(column: Column) -> Flags:
         import pandas as pd
 
         return np.asarray(pd.isna(column.values))
-    return np.isnan(column)  # type: ignore[no-any-return]
+    return np.isnan(column)
 
 
 def as_categories(column: Column) -> Categories:
@@ -283,7 +283,7 @@ def as_numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | Non
     """An array that kernels can read, copied only if it must be, and its columns' names."""
     if (
         isinstance(values, np.ndarray)
-        and type(values) is not np.ma.MaskedArray
+        and not np.ma.isMaskedArray(values)
         and values.dtype in READABLE
     ):
         return np.asarray(values), None
@@ -307,7 +307,8 @@ def _labels(names: Any) -> NDArray[Any]:
 
 def _frame_numbers(frame: Any, what: str) -> tuple[NDArray[Any], NDArray[Any]]:
     if is_pandas(frame, "DataFrame"):
-        names, whole = frame.columns.to_numpy(), frame.to_numpy()
+        coded = any(is_pandas(kind, "CategoricalDtype") for kind in set(frame.dtypes))
+        names, whole = frame.columns.to_numpy(copy=True), None if coded else frame.to_numpy()
         columns = (series for _, series in frame.items())
     else:
         names = _labels(

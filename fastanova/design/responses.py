@@ -77,7 +77,7 @@ def observed_rows(y: NDArray[Any], weights: Weights, candidates: Flags) -> Flags
         if weights.by_cell is not None:
             cells = weights.by_cell[rows, columns]
             missing |= (cells == 0) | np.isnan(cells)
-        return missing.all(axis=1)
+        return np.asarray(missing.all(axis=1))
 
     used = candidates if weights.by_row is None else candidates & (weights.by_row > 0)
     doubtful = np.flatnonzero(used & unseen(slice(None), slice(0, 1)))

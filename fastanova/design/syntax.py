@@ -108,7 +108,8 @@ class _Parser:
         return Node("group", "", (inner,))
 
     def call(self, function: str) -> Node:
-        args, labels = [], []
+        args: list[Node] = []
+        labels = []
         while not args or self.token == ",":
             self.advance()
             argument, label = self.expression(), ""

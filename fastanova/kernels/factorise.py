@@ -68,21 +68,18 @@ class Factor(NamedTuple):
 
 def new_factor(rows: int, columns: int, values: Floats | None = None) -> Factor:
     rows, size = padded(rows, LANES), columns + 1
-    return Factor(
-        scratch(size, rows) if values is None else values,
-        scratch(rows),
-        *scratch(3, size),
-        scratch(size, size, 2),
-        scratch(size, 2),
-        *scratch(3, size, dtype=np.bool_),
-    )
+    values = scratch(size, rows) if values is None else values
+    scales, shifts, norms = scratch(3, size)
+    kept, wanted, involved = scratch(3, size, dtype=np.bool_)
+    upper, coef = scratch(size, size, 2), scratch(size, 2)
+    return Factor(values, scratch(rows), scales, shifts, norms, upper, coef, kept, wanted, involved)
 
 
 @inlined
 def inverse_power_of_two(size: float) -> float:
     """A power of two that brings a positive size near 1."""
     exponent = min(leading_bits(size, _MANTISSA_BITS), 2.0 * _EXPONENT_BIAS - 1.0)
-    return from_leading_bits(2.0 * _EXPONENT_BIAS - exponent, _MANTISSA_BITS)  # type: ignore[no-any-return]
+    return from_leading_bits(2.0 * _EXPONENT_BIAS - exponent, _MANTISSA_BITS)
 
 
 @helper

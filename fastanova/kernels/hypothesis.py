@@ -98,7 +98,7 @@ def _orthonormalise(work: Work, j: int, may_drop: bool) -> bool:
         )
     for k in range(p if work.kept[j] else 0):
         put(divided(at(vector, k), length), vector, k)
-    return work.kept[j]  # type: ignore[no-any-return]
+    return work.kept[j]
 
 
 @helper

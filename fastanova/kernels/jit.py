@@ -96,5 +96,5 @@ def scratch(*shape: int, dtype: type = np.float64) -> NDArray[Any]:
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     block = np.zeros(size + 2 * _PAGE + LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
     return np.ndarray(shape, dtype, block, _PAGE + -address % LINE)

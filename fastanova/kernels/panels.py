@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import  Floats, Ints, helper, inlined, padded, scratch
+from .jit import LINE, Floats, Ints, helper, inlined, padded, scratch
 from .lanes import LANES, Lanes, fma, load, mix, present, set_bits, splat, store, where
 from .views import Problems, View, fetch, locate, look_ahead, nothing_ahead, offset_of, pack
 

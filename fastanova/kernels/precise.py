@@ -98,7 +98,7 @@ def _residual_norm(factor: Factor, response: Response, rows: int) -> float:
         put(at(response.effects, k), coef, k)
     back_solve(factor.upper, factor.kept, p, coef)
     subtract_fit(response.values, 0.0, factor.columns, coef, p, rows)
-    return root(weighted_dot(factor.weights, response.values, response.values, 0, rows))[0]  # type: ignore[no-any-return]
+    return root(weighted_dot(factor.weights, response.values, response.values, 0, rows))[0]
 
 
 @helper

@@ -41,7 +41,8 @@ def _coefficients(fits: Fits, j: int, slot: int, coef: Floats) -> None:
     for a in range(p):
         put((fits.effects[a, j], 0.0), coef, a)
     if fits.update_of.size and fits.update_of[j] >= 0:
-        lower = fits.updates[fits.update_of[j] // LANES, :, fits.update_of[j] % LANES]
+        width = fits.updates.shape[2]
+        lower = fits.updates[fits.update_of[j] // width, :, fits.update_of[j] % width]
         for a in range(p - 1, -1, -1):
             first = a * (a + 1) // 2
             coef[a, 0] /= lower[first + a]
@@ -64,7 +65,7 @@ def fill_residuals(
     offsets: Ints,
     out: Floats,
 ) -> None:
-    """Write, from ``offsets[j]`` on, the residuals or fitted values of fit j of problem ``sources[j]``."""
+    """Write from ``offsets[j]`` on the residuals or fitted values of problem ``sources[j]``."""
     p, values, y, weights = problems.columns, response.values, problems.y, problems.weights
     loaded = (-1, -1)
     for j in range(start, stop):
@@ -104,7 +105,7 @@ def _weight(problems: Problems, column: int, row: int) -> float:
     for a in range(problems.columns - problems.intercept):
         missing |= math.isnan(read(x, offset_of(x, column, row) + a * x.column_step))
     weight = read(weights, offset_of(weights, column, row))
-    return weight if weight > 0.0 and not missing else 0.0  # type: ignore[no-any-return]
+    return weight if weight > 0.0 and not missing else 0.0
 
 
 @kernel

@@ -81,15 +81,17 @@ def _consecutive(positions: Ints, count: int) -> bool:
 def _gather_triangles(
     blocks: Floats, slot_of: Slots, members: Ints, count: int, slots: Ints, out: Floats
 ) -> None:
+    width = blocks.shape[2]  # a fit may have been pickled where vectors have another width
     for k in range(count):
         slots[k] = slot_of[members[k]]
-    if _consecutive(slots, count) and slots[0] % LANES == 0:
+    if width == LANES and _consecutive(slots, count) and slots[0] % LANES == 0:
         for row in range(out.shape[0]):
             store(load(blocks, slots[0] // LANES, row), out, row)
         return
     for k in range(count):
+        triangle = blocks[slots[k] // width, :, slots[k] % width]
         for row in range(out.shape[0]):
-            out[row, k] = blocks[slots[k] // LANES, row, slots[k] % LANES]
+            out[row, k] = triangle[row]
 
 
 @helper

@@ -88,13 +88,13 @@ def new_work(p: int, own_designs: bool, robust: bool) -> tuple[Panels, Work]:
 @helper
 def _downdate(basis: Basis, p: int, first: int, count: int, weights: Floats, work: Work) -> None:
     """Take from the Gram matrix only the rows that some lane lacks."""
-    lacking = np.uint64(0)
+    lacking = 0
     for i in range(count):
         change = load(weights, i) - basis.weights[np.uint64(first + i)]
         store(change, work.multiples, i)
-        work.some_rows[lacking] = i
-        lacking += np.uint64(set_bits(change < 0.0) != 0)
-    add_gram(basis.vectors, p, first, work.some_rows, np.int64(lacking), work.multiples, work.gram)
+        work.some_rows[np.uint64(lacking)] = i
+        lacking += set_bits(change < 0.0) != 0
+    add_gram(basis.vectors, p, first, work.some_rows, lacking, work.multiples, work.gram)
 
 
 @helper

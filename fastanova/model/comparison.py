@@ -37,9 +37,7 @@ def _require_same_data(first: Fit, second: Fit) -> None:
     )
     if a.sample.input_rows != b.sample.input_rows or (a.stats.n != b.stats.n).any():
         raise different_rows
-    if not np.array_equal(a.sample.bounds, b.sample.bounds) or not np.array_equal(
-        a.sample.order, b.sample.order
-    ):  # type: ignore[arg-type]
+    if a.sample.order is not None and not np.array_equal(a.input_rows(), b.input_rows()):
         raise different_rows
     if (
         a.sample.layout == "shared"
@@ -48,19 +46,16 @@ def _require_same_data(first: Fit, second: Fit) -> None:
     ):
         if (a.sample.row_weights != b.sample.row_weights).any():
             raise different_rows
-        same_values = np.array_equal(a.stats.checksum, b.stats.checksum)
-        if same_values:
+        if np.array_equal(a.stats.checksum, b.stats.checksum):
             return
     size = tile_size(a.sample.most_rows)
     for start in range(0, len(first), size):
-        parts = [
-            (fit if fit._axis.single else fit[start : start + size])._rows
-            for fit in (first, second)
-        ]
-        weights = [part.weights() for part in parts]
-        if not np.array_equal(*weights):
+        index = np.arange(start, min(start + size, len(first)))
+        left, right = (rows.take(index, rows.stats.take(index)) for rows in (a, b))
+        weights = left.weights()
+        if not np.array_equal(weights, right.weights()):
             raise different_rows
-        if not np.array_equal(*(part.values()[weights[0] > 0] for part in parts)):
+        if not np.array_equal(left.values()[weights > 0], right.values()[weights > 0]):
             raise ValueError("the fits must have the same responses, but their values differ")
 
 
@@ -176,7 +171,7 @@ def compare(*fits: Fit) -> Comparison:
     --------
     >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.2, 3.9, 9.3, 15.8, 25.1, 36.2]}
     >>> fa.compare(fa.lm("y ~ x", data), fa.lm("y ~ poly(x, 2)", data)).F.round()
-    array([886.])
+    array([751.])
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise TypeError("compare takes two or more fits, as in compare(small, large)")

@@ -33,6 +33,8 @@ from .stats import Stats, no_triangles
 
 COVARIANCES = {"classical": CLASSICAL, "HC0": 0, "HC1": 1, "HC2": 2, "HC3": 3}
 _REMEDY = "Fit the responses in several batches."
+# A few responses repay an orthonormal basis only if they are long.
+_FEWEST_LONG, _LONG_ROWS = 4, 10_000
 _NOBODY = np.zeros(0, dtype=np.int64)
 
 
@@ -72,7 +74,11 @@ class _Batch:
 
     def fit_complete(self, basis: Basis) -> None:
         long_runs = abs(self.problems.y.response_step) < abs(self.problems.y.row_step)
-        multiple = complete.STRIP if long_runs and self.m >= 4 * complete.STRIP else complete.BLOCK
+        multiple = (
+            min(complete.STRIP, padded(self.m // 4, complete.BLOCK))
+            if long_runs
+            else complete.BLOCK
+        )
         map_tiles(
             lambda start, stop, work: complete.fit_complete(
                 self.problems, basis, start, stop, work, self.results
@@ -129,6 +135,8 @@ class _Batch:
         self, factor: Factor, n: int, basis: tuple[Basis, Floats] | None
     ) -> None:
         responses = self.marked(NEEDS_PRECISION)
+        if not responses.size:
+            return
         refined, meat = self._room_for_precise(responses)
 
         def new_work() -> tuple[precise.Response, precise.Sandwich | None]:
@@ -252,11 +260,13 @@ def _fit_shared(batch: _Batch) -> Stats:
     factor, n = factor_design(sample.pooled())
     save_factor(factor, batch.base, 0)
     estimable = factor.kept[:-1]
-    fast = batch.m >= complete.BLOCK and suits_float64(factor, sample.intercept)
+    many = batch.m >= complete.BLOCK
+    long = batch.m >= _FEWEST_LONG and batch.rows >= _LONG_ROWS
+    fast = (many or long) and suits_float64(factor, sample.intercept)
     basis = orthonormalise(factor, batch.base, n, batch.cov) if fast or batch.robust else None
     if not fast or basis is None:
         batch.skip_fast_routes(NEEDS_PRECISION if sample.cell_weights is None else NEEDS_OWN_FACTOR)
-    elif batch.robust or sample.cell_weights is not None:
+    elif batch.robust or sample.cell_weights is not None or not many:
         batch.fit_lanes(basis[0], np.arange(batch.m))
     else:
         batch.fit_complete(basis[0])

@@ -10,7 +10,7 @@ from .rows import Rows
 from .stats import Stats
 from .status import warn
 
-_ENOUGH_ROWS = 20
+_ENOUGH_ROWS = 25  # HC3 then rejects about 6% at a nominal 5%, for ten groups
 
 
 def _smallest_group(term: Term, stats: Stats, rows: Rows) -> float:
@@ -43,7 +43,7 @@ def warn_if_liberal(
     small = [name for name, size in sizes.items() if size < _ENOUGH_ROWS]
     if small:
         warn(
-            f"robust F tests of several df reject too often in small groups, and {', '.join(small)} "
-            f"has groups of about {math.ceil(min(sizes.values()))} rows. For one factor, prefer "
-            "Welch's test: fastanova.oneway(y, groups, equal_var=False)."
+            "robust F tests of several df reject too often in small groups or samples, as for "
+            f"{', '.join(small)} (about {math.ceil(min(sizes.values()))} rows a group or column). "
+            "For one factor prefer Welch's test: fastanova.oneway(y, groups, equal_var=False)."
         )

@@ -38,7 +38,7 @@ def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) ->
     count = hypothesis.question_rows(
         stats.factors, 0, questions, hypothesis.new_work(p, size), rows
     )
-    rows = hypothesis.Rows(*(array[:count] for array in rows))
+    rows = rows._replace(owners=rows.owners[:count])
     if not robust:
         fits = fits._replace(meat=no_triangles())
     own_ranks = np.zeros((terms, m if stats.factor_of.size else 0), dtype=np.int32)
@@ -219,7 +219,8 @@ def type_three(stats: Stats, design: Design, rows: Rows | None, robust: bool) ->
     )
     if recoded is None:
         raise ValueError(
-            "type III tests are undefined because this model changes with the coding of its factors. "
+            "type III tests are undefined because this model changes with the coding of its "
+            "factors. "
             "Add the lower-order terms of its interactions, or use type=2."
         )
     positions = range(len(design.terms))

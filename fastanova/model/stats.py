@@ -44,7 +44,7 @@ class Stats:
     transpose of the packed lower triangle ``updates[update_of]``. An empty map means
     factor 0 and no update. ``refined[refined_of]`` are coefficients found in extra
     precision. ``meat[meat_of]`` is the lower root of the effects' robust covariance, over
-    ``unit``. Triangle k is ``[k // LANES, :, k % LANES]`` of its array.
+    ``unit``. Triangle k is ``[k // w, :, k % w]`` of an array whose last axis is w long.
 
     ``estimable`` marks the columns that the batch as a whole keeps.
     """
@@ -144,7 +144,7 @@ class Stats:
             "meat_of",
         )
         arrays = {name: getattr(self, name) for name in by_response}
-        taken = {
+        taken: dict[str, Any] = {
             name: np.take(array, index, axis=-1) for name, array in arrays.items() if array.size
         }
         return replace(self, **taken, n=pick(self.n, index))

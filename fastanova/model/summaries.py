@@ -31,7 +31,8 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
 
     Examples
     --------
-    >>> fit = fa.from_summary(n=19, x_mean=15.719, y_mean=75.211, sxx=40.805, syy=556.078, sxy=120.001)
+    >>> sums = {"sxx": 40.805, "syy": 556.078, "sxy": 120.001}
+    >>> fit = fa.from_summary(n=19, x_mean=15.719, y_mean=75.211, **sums)
     >>> float(fit.overall.F.round(2))
     29.53
     """

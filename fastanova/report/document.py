@@ -98,7 +98,8 @@ def _html_grid(grid: Grid) -> str:
 
     count = len(grid.header)
     body = "\n".join(row(cells, ["th", *["td"] * (count - 1)]) for cells in grid.rows)
-    return f"<table>\n<thead>{row(grid.header, ['th'] * count)}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+    header = row(grid.header, ["th"] * count)
+    return f"<table>\n<thead>{header}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
 
 
 def _latex(text: str) -> str:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def long_frame(
     responses: NDArray[Any], terms: Sequence[str] | None, columns: Mapping[str, Any]
 ) -> "pd.DataFrame":
-    """A row for each response, or for each of its terms. Columns broadcast to (terms, responses)."""
+    """A row for each response, or each of its terms. Columns broadcast to (terms, responses)."""
     import pandas as pd
 
     shape = (1 if terms is None else len(terms), len(responses))

@@ -149,7 +149,8 @@ def r_summary(
         [p] = numbers.p_values([fit.p], _SUMMARY_DIGITS, "NA")
         footer.append(
             Verbatim(
-                f"Multiple R-squared:  {_short(fit.r2)},\tAdjusted R-squared:  {_short(fit.adj_r2)} "
+                f"Multiple R-squared:  {_short(fit.r2)},\t"
+                f"Adjusted R-squared:  {_short(fit.adj_r2)} "
             )
         )
         footer.append(
@@ -206,10 +207,11 @@ def textbook_table(
     if math.isnan(split.F):
         lines = ["Decision: none, since F* is undefined."]
     else:
-        relation, verdict = (">", "reject") if split.F > critical else ("<=", "do not reject")
+        relation, verdict = (">", "reject") if critical < split.F else ("<=", "do not reject")
         lines = [
             f"Critical value: F({1 - alpha:.15g}; {split.df_model}, {split.df_resid}) = {limit}",
-            f"Decision: F* = {statistic} {relation} {limit}, so {verdict} H0 (no regression relation) at alpha = {alpha:g}.",
+            f"Decision: F* = {statistic} {relation} {limit}, "
+            f"so {verdict} H0 (no regression relation) at alpha = {alpha:g}.",
         ]
     return Document(
         "Analysis of Variance Table",
