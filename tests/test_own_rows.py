@@ -258,6 +258,10 @@ def test_a_leverage_of_one_or_a_singular_covariance_is_nan(rng, responses):
     Y[20:30, 0], Y[30:, 0] = 0.1, 0.7
     fit = fa.lm("~ g", {"g": ["a"] * 20 + ["b"] * 10 + ["c"] * 11}, y=Y, cov="HC0")
     assert list(np.isnan(fit.test("g").F[:2])) == [True, False]
+    x = np.arange(41.0)
+    Y[20:, 0] = 1e6 + 0.1 * x[20:]  # residuals of rounding only
+    fit = fa.lm("~ 0 + g + g:x", {"g": x >= 20, "x": x}, y=Y, cov="HC0")
+    assert list(np.isnan(fit.t[:, 0])) == [False, True, False, True]
 
 
 @pytest.mark.parametrize("responses", [1, BATCH])

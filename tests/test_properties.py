@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from twins import BATCH, close, equals_numpy_fit, exact_fit, same_fit
 
@@ -74,6 +74,7 @@ def test_a_batch_equals_its_single_fits_and_numpy(
     st.integers(0, 12),
     st.sampled_from(["classical", "HC3"]),
 )
+@example(57, 3, 0, 0, 11, "HC3")
 def test_units_do_not_matter(seed, responses, x_power, y_power, digits, cov):
     X, Y = (
         np.round(values * 64) / 64 for values in draw(seed, 90, 3, responses)

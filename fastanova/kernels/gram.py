@@ -4,8 +4,8 @@ A design ``x`` is (columns, rows) if the lanes share it, else (columns, rows, LA
 columns are padded to a multiple of four. Matrices are lower triangular.
 """
 
-from .jit import Floats, Ints, helper, inlined
-from .lanes import Lanes, cell, fma, load, splat, sqrt, store
+from .jit import Floats, Ints, helper, inlined, padded
+from .lanes import LANES, Lanes, cell, fma, lane, load, splat, sqrt, store
 
 Quad = tuple[Lanes, Lanes, Lanes, Lanes]
 
@@ -32,18 +32,18 @@ def add_gram(
 ) -> None:
     """Add the weighted outer products of the rows ``offset + rows[:count]``."""
     zero = splat(0.0)
-    for a in range(0, p, 4):
-        four = p - a > 2
+    zeros = (zero, zero, zero, zero)
+    # A last pair of columns is too little work for a pass, so it joins the block beside it.
+    last_pair = padded(p, 2) - 2 if p > 4 and padded(p, 2) % 4 else p
+    for a in range(0, last_pair, 4):
         s00 = s10 = s11 = s20 = s21 = s22 = zero
-        last = (zero, zero, zero, zero)
+        last = zeros
         for k in range(count):
             weight, row = load(weights, rows[k]), offset + rows[k]
-            x0, x1 = cell(x, a, row), cell(x, a + 1, row)
-            w0, w1 = weight * x0, weight * x1
+            x0, x1, x2 = cell(x, a, row), cell(x, a + 1, row), cell(x, a + 2, row)
+            w0, w1, w2 = weight * x0, weight * x1, weight * x2
             s00, s10, s11 = fma(w0, x0, s00), fma(w1, x0, s10), fma(w1, x1, s11)
-            if four:
-                x2 = cell(x, a + 2, row)
-                w2 = weight * x2
+            if p > 2:
                 s20, s21, s22 = fma(w2, x0, s20), fma(w2, x1, s21), fma(w2, x2, s22)
                 last = _plus_columns(last, weight * cell(x, a + 3, row), x, a, row)
         _add_to(gram[a], a, (s00, zero, zero, zero))
@@ -52,13 +52,23 @@ def add_gram(
         _add_to(gram[a + 3], a, last)
     for a in range(4, p, 2):
         for b in range(0, a - 3, 4):
-            upper = lower = (zero, zero, zero, zero)
+            with_diagonal = a == last_pair and b == 0
+            upper, lower, s00, s10, s11 = zeros, zeros, zero, zero, zero
             for k in range(count):
                 weight, row = load(weights, rows[k]), offset + rows[k]
-                upper = _plus_columns(upper, weight * cell(x, a, row), x, b, row)
-                lower = _plus_columns(lower, weight * cell(x, a + 1, row), x, b, row)
+                x0, x1 = cell(x, a, row), cell(x, a + 1, row)
+                w0, w1 = weight * x0, weight * x1
+                upper, lower = (
+                    _plus_columns(upper, w0, x, b, row),
+                    _plus_columns(lower, w1, x, b, row),
+                )
+                if with_diagonal:
+                    s00, s10, s11 = fma(w0, x0, s00), fma(w1, x0, s10), fma(w1, x1, s11)
             _add_to(gram[a], b, upper)
             _add_to(gram[a + 1], b, lower)
+            if with_diagonal:
+                _add_to(gram[a], a, (s00, zero, zero, zero))
+                _add_to(gram[a + 1], a, (s10, s11, zero, zero))
 
 
 @helper
@@ -68,16 +78,23 @@ def add_moments(
     """Add the weighted products of the values with each column."""
     zero = splat(0.0)
     for b in range(0, p, 8):
-        eight = p - b > 4
-        first = second = (zero, zero, zero, zero)
+        first, s4, s5, s6, s7 = (zero, zero, zero, zero), zero, zero, zero, zero
         for i in range(count):
-            weighted = load(weights, i) * load(values, i)
-            first = _plus_columns(first, weighted, x, b, offset + i)
-            if eight:
-                second = _plus_columns(second, weighted, x, b + 4, offset + i)
+            weighted, row = load(weights, i) * load(values, i), offset + i
+            first = _plus_columns(first, weighted, x, b, row)
+            if p - b > 4:
+                s4, s5 = (
+                    fma(weighted, cell(x, b + 4, row), s4),
+                    fma(weighted, cell(x, b + 5, row), s5),
+                )
+            if p - b > 6:
+                s6, s7 = (
+                    fma(weighted, cell(x, b + 6, row), s6),
+                    fma(weighted, cell(x, b + 7, row), s7),
+                )
         _add_to(moments, b, first)
-        if eight:
-            _add_to(moments, b + 4, second)
+        if p - b > 4:
+            _add_to(moments, b + 4, (s4, s5, s6, s7))
 
 
 @inlined
@@ -97,6 +114,26 @@ def dot(a: Floats, b: Floats, count: int) -> Lanes:
     for k in range(count):
         total = fma(load(a, k), load(b, k), total)
     return total
+
+
+@inlined
+def consecutive(positions: Ints) -> bool:
+    """Whether there is a position for each lane, and they follow one another."""
+    if positions.size != LANES:
+        return False
+    gaps = 0
+    for k in range(1, LANES):
+        gaps |= positions[k] - positions[0] - k
+    return gaps == 0
+
+
+@inlined
+def scatter(value: Lanes, positions: Ints, out: Floats) -> None:
+    if consecutive(positions):
+        store(value, out, positions[0])
+    else:
+        for k in range(positions.size):
+            out[positions[k]] = lane(value, k)
 
 
 @helper

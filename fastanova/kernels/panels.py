@@ -167,23 +167,24 @@ def _pack_designs(problems: Problems, first: int, count: int, panels: Panels) ->
 
 
 @inlined
-def _shifted(value: Lanes, counts: Lanes, shift: Lanes) -> tuple[Lanes, Lanes]:
-    if set_bits(~present(shift)):
-        shift = where(counts & ~present(shift), value, shift)
-    return where(counts, value - shift, 0.0), shift
+def _first_that_counts(shift: Lanes, value: Lanes, weight: Lanes) -> Lanes:
+    return where(~present(shift) & (weight > 0.0), value, shift)
 
 
 @helper
 def _shift_designs(problems: Problems, count: int, panels: Panels) -> None:
     intercept, stored = problems.intercept, problems.columns - problems.intercept
+    raw, weights = panels.raw, panels.weights
     for i in range(count * intercept):
         store(1.0, panels.x, 0, i)
     for a in range(stored):
         shift = load(panels.x_shifts, a + intercept)
         for i in range(count):
-            value, shift = _shifted(
-                load(panels.raw, i * stored + a), load(panels.weights, i) > 0.0, shift
-            )
+            if not set_bits(~present(shift)):
+                break
+            shift = _first_that_counts(shift, load(raw, i * stored + a), load(weights, i))
+        for i in range(count):
+            value = where(load(weights, i) > 0.0, load(raw, i * stored + a) - shift, 0.0)
             store(value, panels.x, a + intercept, i)
         store(shift, panels.x_shifts, a + intercept)
 
@@ -203,13 +204,17 @@ def load_rows(problems: Problems, shared: Floats, first: int, count: int, panels
     fetch_burst(panels.plans)
 
     shift, checksum = load(totals, SHIFT), load(totals, CHECKSUM)
+    for i in range(count):
+        if not set_bits(~present(shift)):
+            break
+        weight = load(weights, i) if by_lane else splat(shared[first + i])
+        shift = _first_that_counts(shift, load(values, i), weight)
     n = total_weight = total = square = splat(0.0)
     for i in range(count):
         value = load(values, i)
         weight = load(weights, i) if by_lane else splat(shared[np.uint64(first + i)])
         checksum, counts = mix(checksum, value), present(value) & (weight > 0.0)
-        value, shift = _shifted(value, counts, shift)
-        weight = where(counts, weight, 0.0)
+        value, weight = where(counts, value - shift, 0.0), where(counts, weight, 0.0)
         store(value, values, i)
         store(weight, weights, i)
         n, total_weight = where(counts, n + 1.0, n), total_weight + weight

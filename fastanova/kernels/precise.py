@@ -201,21 +201,24 @@ def _save_meat(
     rank = 0
     for k in range(p):
         rank += factor.kept[k]
-    noise = 2.0 * level / factor.norms[p]
     undefined = False
-    for i in range(0, rows, LANES):
-        weight, residual, slack = (
-            load(factor.weights, i),
-            load(residuals, i),
-            load(sandwich.slack, i),
-        )
-        undefined |= sandwich.cov >= 2 and set_bits(slack < _UNIT_LEVERAGE_SLACK) != 0
-        score = weight * residual / norm
-        score = score * score * inflation(sandwich.cov, slack, splat(n), rank)
-        store(where(abs(residual) > noise, score, 0.0), meat.weights, i)
-    if norm > 0.0 and not undefined:
+    for i in range(0, rows if sandwich.cov >= 2 else 0, LANES):
+        undefined |= set_bits(load(sandwich.slack, i) < _UNIT_LEVERAGE_SLACK) != 0
+    # Residuals at the level of rounding must not hide a singular covariance, so first try
+    # without them. If the rest have full rank, they count like any others.
+    noise = 2.0 * level / factor.norms[p]
+    while norm > 0.0 and not undefined:
+        dropped = 0
+        for i in range(0, rows, LANES):
+            residual = load(residuals, i)
+            score = load(factor.weights, i) * residual / norm
+            score *= score * inflation(sandwich.cov, load(sandwich.slack, i), splat(n), rank)
+            store(where(abs(residual) > noise, score, 0.0), meat.weights, i)
+            dropped |= set_bits((abs(residual) <= noise) & (score > 0.0))
         fill_gram(meat, p, 0, rows, meat.upper)
-        decompose(meat, 0)
+        if decompose(meat, 0) < rank or not dropped:
+            break
+        noise = 0.0
     for a in range(p):
         for b in range(a + 1):
             value = meat.upper[a, b, 0] if norm > 0.0 else 0.0

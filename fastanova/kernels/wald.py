@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from . import hypothesis
-from .gram import dot
+from .gram import consecutive, dot, scatter
 from .hypothesis import Questions, Rows, coefficient_rows, question_rows
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
-from .lanes import LANES, Lanes, fma, lane, load, splat, sqrt, store, where
+from .lanes import LANES, Lanes, fma, load, splat, sqrt, store, where
 from .results import Factors
 from .triangle import ALIASED_BELOW, EPSILON
 
@@ -69,14 +69,6 @@ def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
     )
 
 
-@inlined
-def _consecutive(positions: Ints, count: int) -> bool:
-    same = count == LANES
-    for k in range(1, count):
-        same &= positions[k] == positions[0] + k
-    return same
-
-
 @helper
 def _gather_triangles(
     blocks: Floats, slot_of: Slots, members: Ints, count: int, slots: Ints, out: Floats
@@ -84,7 +76,7 @@ def _gather_triangles(
     width = blocks.shape[2]  # a fit may have been pickled where vectors have another width
     for k in range(count):
         slots[k] = slot_of[members[k]]
-    if width == LANES and _consecutive(slots, count) and slots[0] % LANES == 0:
+    if width == LANES and consecutive(slots[:count]) and slots[0] % LANES == 0:
         for row in range(out.shape[0]):
             store(load(blocks, slots[0] // LANES, row), out, row)
         return
@@ -109,7 +101,7 @@ def _gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[i
         start += 1
     if count == 0:
         return start, 0
-    if _consecutive(members, count):
+    if consecutive(members[:count]):
         store(load(fits.mean, members[0]), work.scalars, _MEAN)
         store(load(fits.unit, members[0]), work.scalars, _UNIT)
         for a in range(p):
@@ -132,15 +124,6 @@ def _gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[i
             size = max(size, load(work.meat, a * (a + 3) // 2))
         store(size, work.scalars, _MEAT_SIZE)
     return start, count
-
-
-@inlined
-def _scatter(value: Lanes, members: Ints, count: int, out: Floats) -> None:
-    if count == LANES and members[LANES - 1] == members[0] + LANES - 1:
-        store(value, out, members[0])
-    else:
-        for k in range(count):
-            out[members[k]] = lane(value, k)
 
 
 @inlined
@@ -247,7 +230,7 @@ def answer(
                         own_ranks[rows.owners[r], j] += 1
             _sum_squares(rows, count, kind == _UPDATED, robust, work)
             for term in range(terms):
-                _scatter(load(work.sums, term), work.members, members, sums[term])
+                scatter(load(work.sums, term), work.members[:members], sums[term])
 
 
 @kernel
@@ -271,8 +254,8 @@ def fill_coefficients(
                 noise = _through_meat(work, vector) if work.meat.size else splat(0.0)
                 length = sqrt(dot(vector, vector, p))
                 length = where(length <= noise, 0.0, length)
-                _scatter(value * rows.sizes[a], work.members, members, coef[a])
-                _scatter(length * rows.sizes[a], work.members, members, spread[a])
+                scatter(value * rows.sizes[a], work.members[:members], coef[a])
+                scatter(length * rows.sizes[a], work.members[:members], spread[a])
 
 
 @kernel

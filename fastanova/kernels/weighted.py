@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .complete import Basis
-from .gram import add_gram, add_moments, combine, dot, factor_and_invert, reset
+from .gram import add_gram, add_moments, combine, dot, factor_and_invert, reset, scatter
 from .jit import Floats, Ints, helper, kernel, padded, pair, scratch
-from .lanes import LANES, Lanes, fma, load, low_bits, set_bits, splat, sqrt, store, where
+from .lanes import LANES, Lanes, fma, lane, load, low_bits, set_bits, splat, sqrt, store, where
 from .panels import (
     BAD,
     CHECKSUM,
@@ -98,7 +98,9 @@ def _downdate(basis: Basis, p: int, first: int, count: int, weights: Floats, wor
 
 
 @helper
-def _solve(basis: Basis, p: int, least: Lanes, work: Work) -> tuple[Lanes, Lanes, Lanes]:
+def _solve(
+    basis: Basis, p: int, least: Lanes, identity: bool, work: Work
+) -> tuple[Lanes, Lanes, Lanes]:
     """Solve the normal equations, whose errors are in proportion to at least ``least``.
 
     Returns the sound lanes, the residual sum, and what its error is in proportion to.
@@ -110,7 +112,10 @@ def _solve(basis: Basis, p: int, least: Lanes, work: Work) -> tuple[Lanes, Lanes
             store(least, gram, a, a)
         store(max(load(gram, a, a), least), vectors, _SIZE, a)
         sound &= in_range(load(vectors, _SIZE, a))
-    sound &= factor_and_invert(gram, p, vectors[_SIZE], inverse) < LOSS_LIMIT
+    if identity:
+        reset(inverse, 1.0)
+    else:
+        sound &= factor_and_invert(gram, p, vectors[_SIZE], inverse) < LOSS_LIMIT
 
     for a in range(p):
         store(dot(inverse[a], vectors[_MOMENT], a + 1), vectors, _EFFECT, a)
@@ -133,9 +138,17 @@ def _solve(basis: Basis, p: int, least: Lanes, work: Work) -> tuple[Lanes, Lanes
 
 @helper
 def _sum_residuals(
-    x: Floats, p: int, offset: int, count: int, coef: Floats, values: Floats, weights: Floats
+    x: Floats,
+    p: int,
+    offset: int,
+    count: int,
+    coef: Floats,
+    values: Floats,
+    weights: Floats,
+    shared: Floats,
 ) -> Lanes:
-    """Overwrite the values with their weighted residuals, and return the sum of squares."""
+    """Return the residual sum of squares, and overwrite the values with what each row adds
+    to the meat: as yet uninflated, unless there is a ``shared`` inflation."""
     for i in range(count, padded(count, 4)):
         store(0.0, weights, i)
         store(0.0, values, i)
@@ -145,8 +158,12 @@ def _sum_residuals(
         for k in range(4):
             weight = load(weights, i + k)
             residual = where(weight > 0.0, load(values, i + k) - fitted[k], 0.0)
-            store(weight * residual, values, i + k)
-            square = fma(weight * residual, residual, square)
+            score = weight * residual
+            square = fma(score, residual, square)
+            score *= score
+            store(
+                score * shared[np.uint64(offset + i + k)] if shared.size else score, values, i + k
+            )
         total += square
     return total
 
@@ -172,7 +189,7 @@ def _inflate_own(
     panels: Panels,
     work: Work,
 ) -> Lanes:
-    """Fill ``multiples`` from each lane's own leverages. Returns the least of 1 - leverage."""
+    """Inflate the values by each lane's own leverages. Returns the least of 1 - leverage."""
     least, n = splat(1.0), load(work.totals, COUNT)
     for i in range(0, count, 4):
         s0 = s1 = s2 = s3 = splat(0.0)
@@ -190,7 +207,7 @@ def _inflate_own(
             factor = inflation(cov, slack, n, rank)
             if basis.inflation.size:  # so that a complete response ignores its neighbours
                 factor = where(complete, basis.inflation[offset + i + k], factor)
-            store(score * score * factor, work.multiples, i + k)
+            store(score * factor, panels.values, i + k)
     return least
 
 
@@ -261,7 +278,7 @@ def _fit_lanes(
     values, weights = panels.values, panels.weights
     own_designs, centred, robust = panels.x.size > 0, basis.kept[p], cov != CLASSICAL
     downdated = not own_designs and problems.weights.response_step == 0
-    bursts = _BURSTS_A_CHUNK * ((problems.bounds[1] + CHUNK - 1) // CHUNK) + 1 + 3 * robust
+    bursts = _BURSTS_A_CHUNK * ((problems.bounds[1] + CHUNK - 1) // CHUNK) + 1 + 2 * robust
     rank = 0
     for a in range(p):
         rank += basis.kept[a]
@@ -296,7 +313,7 @@ def _fit_lanes(
         complete = n == (basis.n if downdated else -1)
         all_complete = set_bits(~complete) == 0
         least = splat(0.0) if own_designs else splat(1.0) if downdated else total_weight / basis.n
-        sound, ss_resid, error_size = _solve(basis, p, least, work)
+        sound, ss_resid, error_size = _solve(basis, p, least, all_complete, work)
         sound &= (n > rank) & (ss_resid * LOSS_LIMIT**2 > error_size)
         fetch_burst(panels.plans)
 
@@ -309,23 +326,18 @@ def _fit_lanes(
                 count, offset = min(CHUNK, rows - first), 0 if own_designs else first
                 if rows > CHUNK:
                     load_rows(problems, basis.weights, first, count, panels)
-                summed += _sum_residuals(x, p, offset, count, vectors[_COEF], values, weights)
+                shared = basis.inflation[: basis.inflation.size * all_complete]
+                summed += _sum_residuals(
+                    x, p, offset, count, vectors[_COEF], values, weights, shared
+                )
                 if robust:
                     fetch_burst(panels.plans)
-                    if all_complete:
-                        for i in range(count):
-                            store(
-                                load(values, i) * load(values, i) * basis.inflation[first + i],
-                                work.multiples,
-                                i,
-                            )
-                    else:
+                    if not all_complete:
                         slack = _inflate_own(
                             x, p, offset, count, cov, rank, complete, basis, panels, work
                         )
                         sound &= complete | (slack * LOSS_LIMIT > 1.0)
-                    fetch_burst(panels.plans)
-                    add_gram(x, p, offset, work.every_row, count, work.multiples, work.meat)
+                    add_gram(x, p, offset, work.every_row, count, values, work.meat)
                     fetch_burst(panels.plans)
             ss_resid = where(cancelled, summed, ss_resid)
             if robust:
@@ -341,15 +353,15 @@ def _fit_lanes(
             x_checksum + low_bits(load(totals, CHECKSUM)) + low_bits(load(totals, WEIGHT_CHECKSUM))
         )
         route = where(sound, 0, where(complete, NEEDS_PRECISION, NEEDS_OWN_FACTOR))
-        for row, value in enumerate((n, mean, sqrt(ss_resid), checksum, route)):
-            store(value, work.multiples, row)
-        for k in range(min(LANES, responses.size - origin)):
-            j = np.uint64(responses[origin + k])
-            for a in range(p):
-                results.effects[a, j] = vectors[_EFFECT, a, k]
-            out = work.multiples
-            results.n[j], results.mean[j], results.unit[j] = out[0, k], out[1, k], out[2, k]
-            results.checksum[j], results.status[j] = np.int64(out[3, k]), out[4, k]
+        members = responses[origin : origin + LANES]
+        for a in range(p):
+            scatter(load(vectors, _EFFECT, a), members, results.effects[a])
+        scatter(mean, members, results.mean)
+        scatter(sqrt(ss_resid), members, results.unit)
+        for k in range(members.size):
+            j = np.uint64(members[k])
+            results.n[j], results.status[j] = lane(n, k), lane(route, k)
+            results.checksum[j] = np.int64(lane(checksum, k))
 
 
 fit_in_basis, fit_own_designs = pair(_fit_lanes)

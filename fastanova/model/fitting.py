@@ -7,6 +7,8 @@
    others decline. It alone decides that a response is degenerate.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from ..design.sample import Sample
@@ -64,13 +66,17 @@ class _Batch:
         self.refined_meat = np.zeros((0, self.packed * self.robust))
         self.refined = np.zeros((0, p))
 
+    @cached_property
+    def everyone(self) -> Ints:
+        return np.arange(self.m)
+
     def marked(self, route: int) -> Ints:
         status = self.results.status
         return np.flatnonzero(status == route) if np.count_nonzero(status) else _NOBODY
 
     def skip_fast_routes(self, route: int) -> None:
         self.results.status.fill(route)
-        self.results.checksum[:] = checksums(self.sample, np.arange(self.m))
+        self.results.checksum[:] = checksums(self.sample, self.everyone)
 
     def fit_complete(self, basis: Basis) -> None:
         long_runs = abs(self.problems.y.response_step) < abs(self.problems.y.row_step)
@@ -206,6 +212,8 @@ class _Batch:
         """Each response's last place in the routes, counted from ``first``, else one less."""
         if not any(route.size for route in routes):
             return np.zeros(0, dtype=np.int32)
+        if len(routes) == 1 and routes[0].size == self.m and routes[0] is self.everyone:
+            return np.arange(first, first + self.m, dtype=np.int32)
         slots = np.full(self.m, first - 1, dtype=np.int32)
         for route in routes:
             slots[route] = np.arange(first, first + route.size, dtype=np.int32)
@@ -218,7 +226,7 @@ class _Batch:
             return no_triangles(), np.zeros(0, dtype=np.int32)
         meat, slots = (
             self.meat,
-            self._slots(self.updated if self.updated.size else np.arange(self.m)),
+            self._slots(self.updated if self.updated.size else self.everyone),
         )
         if not self.updated.size:
             meat = np.empty((padded(self.m, LANES) // LANES, self.packed, LANES))
@@ -267,7 +275,7 @@ def _fit_shared(batch: _Batch) -> Stats:
     if not fast or basis is None:
         batch.skip_fast_routes(NEEDS_PRECISION if sample.cell_weights is None else NEEDS_OWN_FACTOR)
     elif batch.robust or sample.cell_weights is not None or not many:
-        batch.fit_lanes(basis[0], np.arange(batch.m))
+        batch.fit_lanes(basis[0], batch.everyone)
     else:
         batch.fit_complete(basis[0])
         if np.count_nonzero(batch.results.status):
@@ -292,7 +300,7 @@ def _fit_separate(batch: _Batch) -> Stats:
     if batch.m < complete.BLOCK:
         batch.skip_fast_routes(NEEDS_OWN_FACTOR)
     else:
-        responses = np.arange(batch.m)
+        responses = batch.everyone
         if sample.layout == "grouped":  # lanes wait for the longest among them
             responses = np.argsort(
                 np.minimum(sample.rows_of(responses)[1], 2**16 - 1).astype(np.uint16), kind="stable"

@@ -47,7 +47,7 @@ def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) ->
             fits, questions, rows, robust, start, stop, work, values, own_ranks
         ),
         m,
-        tile_size(10 + p * (1 + 0.03 * count * p), LANES),
+        tile_size(10 + p * (1 + count * (1 + 0.05 * p)), LANES),
         lambda: wald.new_work(fits, most, terms, size),
     )
     df = np.bincount(rows.owners[rows.owners >= 0], minlength=terms)[:, None]
