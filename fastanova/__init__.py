@@ -11,6 +11,10 @@ from .model.summaries import from_summary
 from .model.tables import AnovaTable, Test
 from .report.document import Document
 from .runtime.settings import config, set_config
+from .simulation.power import power, sample_size
+from .simulation.run import simulate
+from .simulation.scenario import Scenario
+from .simulation.study import Study
 
 __version__ = "0.1.0"
 
@@ -21,7 +25,9 @@ __all__ = [
     "Fit",
     "FitWarning",
     "FormulaError",
+    "Scenario",
     "Status",
+    "Study",
     "Test",
     "adjust",
     "compare",
@@ -31,5 +37,8 @@ __all__ = [
     "ols",
     "ols_stack",
     "oneway",
+    "power",
+    "sample_size",
     "set_config",
+    "simulate",
 ]

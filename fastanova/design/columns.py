@@ -46,6 +46,18 @@ def as_factor(
     return Variable(name, True, tuple(labels)), recoded[factor.codes]
 
 
+def codes_for(variable: Variable, factor: Categories) -> NDArray[Any]:
+    """Code other rows by a factor's own levels."""
+    place = {text: code for code, text in enumerate(variable.labels)}
+    unknown = len(place)
+    known = [place.get(level_label(level), unknown) for level in factor.levels]
+    codes = np.array([*known, -1], dtype=np.int32)[factor.codes]
+    if codes.max() == unknown:
+        level = level_label(factor.levels[factor.codes[codes.argmax()]])
+        raise ValueError(f"{variable.name!r} has the level {level!r}, which its design has not")
+    return codes
+
+
 def as_numeric(name: str, column: Column) -> tuple[Variable, NDArray[Any]]:
     values = numbers_of(column, f"the predictor {name!r}")
     if values.ndim == 1 or len(values) == 1:

@@ -29,33 +29,31 @@ def _log(x: Floats, base: float | None = None) -> Floats:
 def _scale(x: Floats, center: float = 1.0, scale: float = 1.0) -> Floats:
     if not {center, scale} <= {0.0, 1.0}:
         raise FormulaError("scale() takes only TRUE or FALSE; write I((x - a) / b) for numbers")
-    x = x - np.nanmean(x) if center else x
-    return x / np.sqrt(np.nansum(x * x) / (np.count_nonzero(~np.isnan(x)) - 1)) if scale else x
+    count = np.count_nonzero(~np.isnan(x), axis=0)
+    x = x - np.nansum(x, axis=0) / count if center else x
+    return x / np.sqrt(np.nansum(x * x, axis=0) / (count - 1)) if scale else x
 
 
 def _poly(x: Floats, degree: float = 1.0, *, raw: float = 0.0) -> Floats:
-    """Polynomials that are orthonormal on the observed x, a row for each degree."""
+    """Polynomials that are orthonormal on the observed x, with a first axis of degrees."""
     if np.ndim(degree) or degree != int(degree) or degree < 1:
         raise FormulaError("poly() takes one variable and a whole degree of at least 1")
     seen = ~np.isnan(x)
-    distinct = np.unique(x[seen]).size
-    if degree >= (x.size if raw else distinct):
+    distinct = 1 + int(np.count_nonzero(np.diff(np.sort(x, axis=0), axis=0) > 0, axis=0).min())
+    if degree >= (len(x) if raw else distinct):
         raise FormulaError(
             f"poly() of degree {degree:g} needs more than the {distinct} distinct values"
         )
     if raw:
-        return x ** np.arange(1.0, degree + 1)[:, None]
-    centred = x[seen] - x[seen].mean()
-    centred /= np.abs(centred).max()
-    basis = [np.full(centred.size, centred.size**-0.5)]
+        return x ** np.arange(1.0, degree + 1)[:, None, None]
+    centred = np.where(seen, _scale(x), 0.0)
+    basis = [seen / np.sqrt(seen.sum(axis=0))]
     for _ in range(int(degree)):
         vector = centred * basis[-1]
         for earlier in basis + basis:  # a second pass restores what the first one rounded
-            vector -= (earlier * vector).sum() * earlier
-        basis.append(vector / np.sqrt((vector * vector).sum()))
-    result = np.full((int(degree), x.size), np.nan)
-    result[:, seen] = basis[1:]
-    return result
+            vector -= (earlier * vector).sum(axis=0) * earlier
+        basis.append(vector / np.sqrt((vector * vector).sum(axis=0)))
+    return np.where(seen, basis[1:], np.nan)
 
 
 _FUNCTIONS: dict[str, Callable[..., Floats]] = {
@@ -137,8 +135,14 @@ def _call(node: Node, table: Table) -> Column | float:
     named = {name: value for name, value in zip(node.labels, values, strict=True) if name}
     ordered = [value for name, value in zip(node.labels, values, strict=True) if not name]
     try:
-        result = _FUNCTIONS[node.text](*ordered, **named)
-    except TypeError as error:
+        if node.text in ("poly", "scale"):  # these look at a whole replicate
+            result = _FUNCTIONS[node.text](
+                ordered[0].reshape(-1, table.replicates), *ordered[1:], **named
+            )
+            result = result.reshape(*result.shape[:-2], -1)
+        else:
+            result = _FUNCTIONS[node.text](*ordered, **named)
+    except (TypeError, AttributeError, IndexError) as error:
         raise FormulaError(f"the arguments of {deparse(node)} are not supported") from error
     return _checked(node, result, *values)
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.jit import Flags
+from ..kernels.jit import Flags, Floats
 from . import evaluate
-from .columns import as_factor, as_numeric, fill_matrix, require_finite, require_room
+from .columns import as_factor, as_numeric, codes_for, fill_matrix, require_finite, require_room
 from .formula import Formula, expand
 from .groups import Groups, room_for, sort_into_groups, sorted_columns
 from .inputs import (
@@ -191,6 +191,17 @@ def from_formula(
     formula = expand(
         text, tuple(name for name in table.keys if name not in apart) if has_dot else ()
     )
+    return from_table(formula, table, y, weights, reference or {}, keys)
+
+
+def from_table(
+    formula: Formula,
+    table: Table,
+    y: Any,
+    weights: Any,
+    reference: Mapping[str, Any],
+    keys: Sequence[str],
+) -> Request:
     columns = [evaluate.variable(node, table) for node in formula.variables]
     key_columns = [as_categories(table[key]) for key in keys]
     responses = _responses_of(formula, table, y)
@@ -203,7 +214,7 @@ def from_formula(
         missing = missing_in(column)
         incomplete |= missing if missing.ndim == 1 else missing.any(axis=0)
     used = observed_rows(responses.values, checked_weights, ~incomplete)
-    variables, values = _variables_of(formula, columns, used, reference or {})
+    variables, values = _variables_of(formula, columns, used, reference)
     products = [tuple(variables[k] for k in term) for term in formula.terms]
     design = Design(code_terms(products, formula.intercept), formula.intercept, formula.text)
     require_room(design, rows)
@@ -216,6 +227,20 @@ def from_formula(
     matrix[:, incomplete] = np.nan
     codes = {v.name: values[v.name] for v in design.variables if v.is_factor}
     return _ungrouped(design, matrix.T[:, None, :], responses, checked_weights, used, codes)
+
+
+def refill(design: Design, formula: Formula, table: Table) -> Floats:
+    """The (columns, rows) matrix of a design on other rows, with the levels that it has."""
+    nodes, values = {label(node): node for node in formula.variables}, {}
+    for variable in design.variables:
+        column = evaluate.variable(nodes[variable.name], table)
+        if variable.is_factor:
+            values[variable.name] = codes_for(variable, as_categories(column))
+        else:
+            values[variable.name] = as_numeric(variable.name, column)[1]
+    matrix = np.empty((design.width - design.intercept, table.rows or 0))
+    fill_matrix(design, values, matrix)
+    return matrix
 
 
 def numeric_design(names: Sequence[str], intercept: bool) -> Design:

@@ -178,6 +178,8 @@ def _as_array(values: Any, what: str) -> NDArray[Any]:
 
 
 def as_column(values: Any, what: str) -> Column:
+    if isinstance(values, Categories | Unusable):
+        return values
     if is_pandas(values, "Series", "Index", "Categorical") or is_pandas(
         getattr(values, "dtype", None), "StringDtype"
     ):
@@ -226,9 +228,13 @@ def numbers_of(column: Column, what: str) -> NDArray[Any]:
 
 
 class Table:
-    """The columns of a pandas, Polars or Arrow table, a record array or a dict."""
+    """The columns of a pandas, Polars or Arrow table, a record array or a dict.
 
-    def __init__(self, data: Any) -> None:
+    With several ``replicates``, each column is a flattened (rows, replicates) array.
+    """
+
+    def __init__(self, data: Any, replicates: int = 1) -> None:
+        self.replicates = replicates
         other = _from_other_library(data)
         self.data = data
         if other is not None and hasattr(other, "columns"):

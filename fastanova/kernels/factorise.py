@@ -24,8 +24,11 @@ from .extended import (
 )
 from .jit import Flags, Floats, helper, inlined, kernel, padded, scratch
 from .lanes import (
+    EXPONENT_BIAS,
     HALVINGS,
     LANES,
+    MANTISSA_BITS,
+    Lanes,
     from_leading_bits,
     lane,
     leading_bits,
@@ -43,7 +46,6 @@ from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
 from .views import Problems, copy_rows, locate, offset_of
 
 CHUNK = 1024  # rows of every column that stay in cache together
-_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 
 
 class Factor(NamedTuple):
@@ -76,10 +78,10 @@ def new_factor(rows: int, columns: int, values: Floats | None = None) -> Factor:
 
 
 @inlined
-def inverse_power_of_two(size: float) -> float:
+def inverse_power_of_two(size: Lanes) -> Lanes:
     """A power of two that brings a positive size near 1."""
-    exponent = min(leading_bits(size, _MANTISSA_BITS), 2.0 * _EXPONENT_BIAS - 1.0)
-    return from_leading_bits(2.0 * _EXPONENT_BIAS - exponent, _MANTISSA_BITS)
+    exponent = min(leading_bits(size, MANTISSA_BITS), 2.0 * EXPONENT_BIAS - 1.0)
+    return from_leading_bits(2.0 * EXPONENT_BIAS - exponent, MANTISSA_BITS)
 
 
 @helper

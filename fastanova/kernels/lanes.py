@@ -19,6 +19,7 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 LANES = 8 if "+avx512f" in _FEATURES else 4
 HALVINGS = LANES.bit_length() - 1
 ALL_LANES = (1 << LANES) - 1
+MANTISSA_BITS, EXPONENT_BIAS = 52, 1023
 
 Lanes: TypeAlias = Any
 Typed: TypeAlias = tuple[Any, Callable[..., Any]]

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .factorise import inverse_power_of_two
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
 from .lanes import (
     LANES,
     Lanes,
     fma,
-    from_leading_bits,
-    leading_bits,
     load,
     present,
     set_bits,
@@ -79,7 +78,7 @@ def _summarise_groups(y: View, codes: Slots, work: Work) -> Lanes:
                     g,
                     _AVERAGE,
                 )
-    scale = from_leading_bits(2046.0 - min(leading_bits(size, 52), 2045.0), 52)
+    scale = inverse_power_of_two(size)
     for g in range(groups.shape[0]):
         store(load(groups, g, _FIRST) * scale, groups, g, _FIRST)
         store(load(groups, g, _AVERAGE) * scale / load(groups, g, _COUNT), groups, g, _AVERAGE)

@@ -12,34 +12,31 @@ import numpy as np
 from .jit import Flags, Floats, helper, inlined, kernel, scratch
 from .lanes import (
     ALL_LANES,
+    EXPONENT_BIAS,
     LANES,
+    MANTISSA_BITS,
     Lanes,
     fma,
     from_leading_bits,
     lane,
-    leading_bits,
     load,
-    load_transposed,
     present,
     set_bits,
     splat,
     store,
     where,
 )
+from .pieces import NODES, NODES_TO_POWERS, TERMS, evaluate, locate_piece
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2.0 * math.pi)
 _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _MOST_STEPS = 1_000_000
 
-_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 OCTAVES = 48  # of F, around 1, that a table covers
-_TERMS = 8
-_NODES = np.cos(np.pi * (np.arange(_TERMS) + 0.5) / _TERMS)
-_NODES_TO_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True))
 _PIECE_TOLERANCE = 1e-13
 
 _LOG_TWO_HIGH, _LOG_TWO_LOW = math.log(2.0), 2.3190468138462996e-17
-_ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
+_ROUNDER = 1.5 * 2.0**MANTISSA_BITS
 _EXP_SERIES = tuple(1.0 / math.factorial(k) for k in range(13, -1, -1))
 _EXP_FLOOR = -700.0
 
@@ -153,13 +150,13 @@ def pieces_an_octave(df1: float) -> int:
 
 def new_table(df1: float, least_df2: float, df2_count: int, as_log: bool) -> Table:
     density = pieces_an_octave(df1)
-    first_octave = math.frexp(df1 / least_df2)[1] + _EXPONENT_BIAS - OCTAVES // 2
+    first_octave = math.frexp(df1 / least_df2)[1] + EXPONENT_BIAS - OCTAVES // 2
     pieces = OCTAVES * density
-    powers = scratch(df2_count * pieces + 1, _TERMS)
+    powers = scratch(df2_count * pieces + 1, TERMS)
     powers.fill(np.nan)
     failed = np.zeros(len(powers), dtype=np.bool_)
     failed[-1] = True
-    dropped = _MANTISSA_BITS + 1 - density.bit_length()
+    dropped = MANTISSA_BITS + 1 - density.bit_length()
     return Table(
         df1, least_df2, dropped, float(first_octave * density), pieces, as_log, powers, failed
     )
@@ -175,31 +172,21 @@ def _build_piece(table: Table, row: int, work: Floats) -> None:
         from_leading_bits(piece + 1, table.dropped_bits),
     )
     at_low = _log_tail(low, a, b, log_peak)
-    for k in range(_TERMS):
-        ratio = low + 0.5 * (high - low) * (1.0 + _NODES[k])
+    for k in range(TERMS):
+        ratio = low + 0.5 * (high - low) * (1.0 + NODES[k])
         work[0, k] = _log_tail(ratio, a, b, log_peak) - at_low
     error = 0.0
-    for k in range(_TERMS - 1, -1, -1):
+    for k in range(TERMS - 1, -1, -1):
         work[1, k] = 0.0
-        for node in range(_TERMS):
-            work[1, k] += _NODES_TO_POWERS[k, node] * work[0, node]
+        for node in range(TERMS):
+            work[1, k] += NODES_TO_POWERS[k, node] * work[0, node]
         error = work[1, k] - error
     work[1, 0] += at_low
     if abs(error) <= _PIECE_TOLERANCE * max(abs(at_low), 0.0 if table.as_log else 0.1):
-        for k in range(_TERMS):
+        for k in range(TERMS):
             table.powers[row, k] = work[1, k]
     else:
         table.failed[row] = True
-
-
-@inlined
-def _evaluate(powers: Floats, rows: Lanes, position: Lanes) -> Lanes:
-    value = splat(0.0)
-    for part in range(_TERMS - LANES, -1, -LANES):
-        coefficients = load_transposed(powers, rows, part)
-        for k in range(LANES):
-            value = fma(value, position, coefficients[LANES - 1 - k])
-    return value
 
 
 @inlined
@@ -210,7 +197,7 @@ def _exp(x: Lanes) -> Lanes:
     value = splat(0.0)
     for coefficient in _EXP_SERIES:
         value = fma(value, rest, coefficient)
-    return value * from_leading_bits(twos + _EXPONENT_BIAS, _MANTISSA_BITS)
+    return value * from_leading_bits(twos + EXPONENT_BIAS, MANTISSA_BITS)
 
 
 @helper
@@ -219,20 +206,18 @@ def _look_up(ratio: Floats, df2: Floats, table: Table, work: Floats, out: Floats
     for start in range(0, ratio.size, LANES):
         j = min(start, ratio.size - LANES)  # the last vector overlaps the one before
         value, df = load(ratio, j), load(df2, j) if df2.size > 1 else splat(df2[0])
-        bits = leading_bits(value, dropped)
-        low, high = from_leading_bits(bits, dropped), from_leading_bits(bits + 1.0, dropped)
-        position = 2.0 * (value - low) / (high - low) - 1.0
+        bits, position = locate_piece(value, dropped)
         piece = bits - table.first_piece
         rows = fma(df - table.least_df2, table.pieces, piece)
         inside = (piece >= 0.0) & (piece < table.pieces) & (rows >= 0.0) & (rows < outside)
         rows = where(inside, rows, outside)
-        log_p = _evaluate(table.powers, rows, position)
+        log_p = evaluate(table.powers, rows, position)
         known = set_bits(present(log_p))
         if known != ALL_LANES:
             for k in range(LANES):
                 if not (known >> k & 1 or table.failed[int(lane(rows, k))]):
                     _build_piece(table, int(lane(rows, k)), work)
-            log_p = _evaluate(table.powers, rows, position)
+            log_p = evaluate(table.powers, rows, position)
         store(min(log_p, 0.0), out, j)
         for k in range(LANES if known != ALL_LANES else 0):
             if math.isnan(out[j + k]):

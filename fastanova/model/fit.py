@@ -24,8 +24,6 @@ from .tables import AnovaTable, Test
 if TYPE_CHECKING:
     import pandas as pd
 
-_TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
-
 
 class Fit(Displayed):
     """Linear models of one response or many, from `lm`, `ols`, `ols_stack` or `from_summary`.
@@ -60,7 +58,10 @@ class Fit(Displayed):
     @property
     def _rows(self) -> Rows:
         if self._source is None:
-            raise ValueError("this fit was made from summary statistics, so it has no rows")
+            raise ValueError(
+                "this fit has only summary statistics, and no rows. For those of a simulation, "
+                "use scenario.draw."
+            )
         return self._source
 
     @property
@@ -227,16 +228,10 @@ class Fit(Displayed):
             1 adjusts a term for those before it, as R's ``anova`` does; 2 for those that do
             not contain it; 3 for all the others, with factors coded to sum to zero.
         """
-        if type not in _TYPES:
-            raise ValueError(f"type must be 1, 2 or 3, not {type!r}")
-        stats, design, rows = self._stats, self._design, self._source
-        ask = {
-            1: partial(squares.type_one, stats, design),
-            2: partial(squares.type_two, stats, design, rows, range(len(design.terms))),
-            3: partial(squares.type_three, stats, design, rows),
-        }[_TYPES[type]]
-        warn_if_liberal(stats, rows, design.terms)
-        return AnovaTable(self, _TYPES[type], Tested(stats, ask))
+        stats, design, kind = self._stats, self._design, squares.of_type(type)
+        warn_if_liberal(stats, self._source, design.terms)
+        ask = partial(squares.every_term, stats, design, self._source, kind)
+        return AnovaTable(self, kind, Tested(stats, ask))
 
     def _by_row(self, as_fitted: bool) -> Floats:
         values = self._rows.arranged(self._rows.residuals(as_fitted))

@@ -263,14 +263,14 @@ class _Batch:
         )
 
 
-def _fit_shared(batch: _Batch) -> Stats:
+def _fit_shared(batch: _Batch, precisely: bool) -> Stats:
     sample = batch.sample
     factor, n = factor_design(sample.pooled())
     save_factor(factor, batch.base, 0)
     estimable = factor.kept[:-1]
     many = batch.m >= complete.BLOCK
     long = batch.m >= _FEWEST_LONG and batch.rows >= _LONG_ROWS
-    fast = (many or long) and suits_float64(factor, sample.intercept)
+    fast = (many or long) and not precisely and suits_float64(factor, sample.intercept)
     basis = orthonormalise(factor, batch.base, n, batch.cov) if fast or batch.robust else None
     if not fast or basis is None:
         batch.skip_fast_routes(NEEDS_PRECISION if sample.cell_weights is None else NEEDS_OWN_FACTOR)
@@ -290,7 +290,7 @@ def _fit_shared(batch: _Batch) -> Stats:
     return batch.stats(estimable, counts, n if sample.cell_weights is None else -1)
 
 
-def _fit_separate(batch: _Batch) -> Stats:
+def _fit_separate(batch: _Batch, estimable: Flags | None) -> Stats:
     """Stacked designs and groups. Factor 0 is the identity, so an update is a whole factor."""
     sample, p = batch.sample, batch.p
     base, every = batch.base, np.ones(p, dtype=np.bool_)
@@ -317,17 +317,32 @@ def _fit_separate(batch: _Batch) -> Stats:
             ),
             responses,
         )
-    if sample.layout == "stacked":  # each design is its own model, so R's rule for aliasing holds
+    if sample.layout == "stacked" and estimable is None:  # each design is its own model
         batch.fit_on_own_factors(~every)
         return batch.stats(every, batch.results.n)
-    some_full_rank = (batch.results.status == 0).any()
-    estimable = every if some_full_rank else factor_design(sample.pooled())[0].kept[:-1]
+    if estimable is None:
+        some_full_rank = (batch.results.status == 0).any()
+        estimable = every if some_full_rank else factor_design(sample.pooled())[0].kept[:-1]
     batch.fit_on_own_factors(estimable)
     return batch.stats(estimable, batch.results.n)
 
 
-def fit_sample(sample: Sample, cov: str) -> Stats:
+def require_cov(cov: str) -> None:
     if not isinstance(cov, str) or cov not in COVARIANCES:
         raise ValueError(f"cov must be one of {', '.join(map(repr, COVARIANCES))}, not {cov!r}")
+
+
+def fit_sample(
+    sample: Sample, cov: str, estimable: Flags | None = None, precisely: bool = False
+) -> Stats:
+    """``estimable`` makes a stack one model, whose coefficients are never re-based.
+
+    ``precisely`` keeps a shared design off the float64 routes.
+    """
+    require_cov(cov)
     batch = _Batch(sample, COVARIANCES[cov])
-    return _fit_shared(batch) if sample.layout == "shared" else _fit_separate(batch)
+    return (
+        _fit_shared(batch, precisely)
+        if sample.layout == "shared"
+        else _fit_separate(batch, estimable)
+    )

@@ -65,9 +65,10 @@ def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
     tests = FTests(out[kernels.RATIO, None], df, df_resid if welch else df_resid.astype(np.int64))
     name = getattr(groups, "name", None) or "groups"
     return Test(
-        f"{name} (Welch)" if welch else str(name),
+        str(name),
         tests,
         Axis(count, y.names, y.single),
         out[kernels.MEAN],
         status,
+        title="Welch's test" if welch else "F test",
     )

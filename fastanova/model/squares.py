@@ -19,6 +19,7 @@ from .stats import Stats, no_triangles
 
 _OWN_CODING = np.zeros((0, 0))
 _QUESTIONS_A_PASS = 16
+_TYPES: dict[object, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
 class Sums(NamedTuple):
@@ -89,10 +90,6 @@ def overall(stats: Stats, design: Design, robust: bool) -> Sums:
     return _answer(stats, question, robust, output(1, stats.count))
 
 
-def type_one(stats: Stats, design: Design, robust: bool) -> Sums:
-    return _in_order(stats, design.bounds, design.intercept, robust)
-
-
 def _each_last(
     stats: Stats,
     positions: Sequence[int],
@@ -135,7 +132,7 @@ def _mend_lost_levels(
     if not lost.size:
         return sums
     values, df = sums.values, np.broadcast_to(sums.df, sums.values.shape).copy()
-    factors = [variable for variable in design.variables if variable.is_factor]
+    factors = [variable for variable in design.variables if variable.is_factor and rows]
     short = stats.take(lost)
     present = rows.take(lost, short).levels_present(factors) if rows else []
     counts = {
@@ -150,7 +147,7 @@ def _mend_lost_levels(
         expected += np.prod(np.broadcast_arrays(*sizes), axis=0)
     defined = expected == short.rank if third else short.n > np.zeros(lost.size)
     values[:, lost[~defined]] = np.nan
-    if not _coding_matters(design):
+    if not (factors and _coding_matters(design)):
         return Sums(values, df)
     patterns, members = np.unique(np.hstack(present)[defined], axis=0, return_inverse=True)
     edges = np.cumsum([len(factor.labels) for factor in factors])[:-1]
@@ -206,7 +203,7 @@ def _why_aliased(stats: Stats, design: Design, rows: Rows | None) -> str:
     return f"the design is aliased: {', '.join(names[:5])} cannot be estimated"
 
 
-def type_three(stats: Stats, design: Design, rows: Rows | None, robust: bool) -> Sums:
+def _type_three(stats: Stats, design: Design, rows: Rows | None, robust: bool) -> Sums:
     """Each term after all the others, with factors coded to sum to zero."""
     if not stats.estimable.all():
         raise ValueError(
@@ -227,3 +224,17 @@ def type_three(stats: Stats, design: Design, rows: Rows | None, robust: bool) ->
     later: list[list[int]] = [[] for _ in positions]
     sums = _each_last(stats, positions, later, robust, *recoded)
     return _mend_lost_levels(sums, stats, design, rows, positions, later, robust, third=True)
+
+
+def of_type(kind: int | str) -> int:
+    if not isinstance(kind, int | str | np.integer) or kind not in _TYPES:
+        raise ValueError(f"type must be 1, 2 or 3, not {kind!r}")
+    return _TYPES[kind]
+
+
+def every_term(stats: Stats, design: Design, rows: Rows | None, kind: int, robust: bool) -> Sums:
+    if kind == 1:
+        return _in_order(stats, design.bounds, design.intercept, robust)
+    if kind == 2:
+        return type_two(stats, design, rows, range(len(design.terms)), robust)
+    return _type_three(stats, design, rows, robust)

@@ -1,7 +1,9 @@
 """The small statistics that every way of fitting fills, and every result comes from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -148,3 +150,48 @@ class Stats:
             name: np.take(array, index, axis=-1) for name, array in arrays.items() if array.size
         }
         return replace(self, **taken, n=pick(self.n, index))
+
+
+def _joined_slots(parts: Sequence[Stats], name: str, sizes: Sequence[int], default: int) -> Slots:
+    """Join maps into arrays that are themselves joined. ``default`` stands for itself."""
+    if not any(getattr(part, name).size for part in parts):
+        return _no_slots()
+    joined = []
+    for part, offset in zip(parts, accumulate(sizes, initial=0), strict=False):
+        slots = getattr(part, name)
+        slots = slots if slots.size else np.full(part.count, default)
+        joined.append(np.where(slots == default, default, slots + offset))
+    return np.concatenate(joined, dtype=np.int32)
+
+
+def _joined(arrays: Sequence[Floats]) -> Floats:
+    return np.concatenate([array for array in arrays if array.size] or arrays[:1])
+
+
+def concatenate(parts: Sequence[Stats]) -> Stats:
+    """Join batches of one model, without their checksums."""
+
+    def triangles(name: str) -> list[int]:
+        return [getattr(part, name)[:, :1].size for part in parts]
+
+    same_n = all(part.n.size == 1 and part.n[0] == parts[0].n[0] for part in parts)
+    own = [Factors(part.factors.upper[1:], part.factors.kept[1:]) for part in parts]
+    factors = [Factors(parts[0].factors.upper[:1], parts[0].factors.kept[:1]), *own]
+    return Stats(
+        parts[0].n
+        if same_n
+        else np.concatenate([np.broadcast_to(part.n, part.count) for part in parts]),
+        np.concatenate([part.mean for part in parts]),
+        np.concatenate([part.effects for part in parts], axis=1),
+        np.concatenate([part.unit for part in parts]),
+        np.concatenate([part.status for part in parts]),
+        Factors(*map(np.concatenate, zip(*factors, strict=True))),
+        parts[0].estimable,
+        factor_of=_joined_slots(parts, "factor_of", [len(part.kept) for part in own], 0),
+        update_of=_joined_slots(parts, "update_of", triangles("updates"), -1),
+        refined_of=_joined_slots(parts, "refined_of", [len(part.refined) for part in parts], -1),
+        meat_of=_joined_slots(parts, "meat_of", triangles("meat"), -1),
+        updates=_joined([part.updates for part in parts]),
+        refined=_joined([part.refined for part in parts]),
+        meat=_joined([part.meat for part in parts]),
+    )

@@ -4,6 +4,7 @@ import enum
 import functools
 import sys
 import warnings
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +14,21 @@ from ..kernels import results
 
 _PACKAGE = str(Path(__file__).parents[1])
 
+# Set where degenerate responses are expected and counted, as in a simulation.
+SILENT = ContextVar("fastanova_silent", default=False)
+
 
 class Status(enum.IntFlag):
     """What is degenerate about a response. 0 means nothing is.
 
-    Examples
-    --------
-    >>> import warnings
-    >>> with warnings.catch_warnings(action="ignore"):
-    ...     fit = fa.ols([1, 2, 3], [[1, 5], [3, 5], [2, 5]])
-    >>> (fit.status & fa.Status.CONSTANT) != 0
-    array([False,  True])
+        Examples
+        --------
+        >>> import warnings
+    from contextvars import ContextVar
+        >>> with warnings.catch_warnings(action="ignore"):
+        ...     fit = fa.ols([1, 2, 3], [[1, 5], [3, 5], [2, 5]])
+        >>> (fit.status & fa.Status.CONSTANT) != 0
+        array([False,  True])
     """
 
     CONSTANT = results.CONSTANT
@@ -61,6 +66,8 @@ def describe(status: NDArray[np.uint8]) -> str:
 
 def warn(message: str) -> None:
     """Warn at the caller's line, however deep in the package this is."""
+    if SILENT.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, functools.__file__)):
         frame, level = frame.f_back, level + 1

@@ -98,8 +98,9 @@ class Test(FResults):
         mean: Floats,
         status: NDArray[np.uint8],
         estimates: Callable[[], dict[str, Floats]] = dict,
+        title: str = "F test",
     ) -> None:
-        self.term = term
+        self.term, self._title = term, title
         self._tests, self._axis = tests, axis
         self._mean, self._status, self._estimates = mean, status, estimates
 
@@ -132,7 +133,7 @@ class Test(FResults):
         return long_frame(self._axis.labels[best], None, columns).set_axis(best)
 
     def _document(self) -> Document:
-        return printing.tests("F test", [self.term], self._tests, self._axis, self._status, 0.05)
+        return printing.tests(self._title, [self.term], self._tests, self._axis, self._status, 0.05)
 
 
 class AnovaTable(FResults):

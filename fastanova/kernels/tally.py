@@ -1,0 +1,138 @@
+"""Counts, means and sums of squares of replicates, that can be merged without loss."""
+
+import math
+
+import numpy as np
+
+from .jit import Floats, Ints, helper, inlined, kernel
+from .lanes import LANES, Lanes, fma, lane, load, present, splat, store, where
+
+# A tally's last axis.
+COUNT, MEAN, SQUARES = range(3)
+# What is tallied of a test, and of an estimate.
+REJECTED, MEAN_SQUARE = range(2)
+ESTIMATE, SQUARED_ERROR, VARIANCE, COVERED = range(4)
+
+_Sums = tuple[Lanes, Lanes, Lanes]
+
+
+@inlined
+def _load(values: Floats, j: int, stop: int, spare: Floats) -> Lanes:
+    """A vector, with NaN beyond ``stop``. An array of one value has it for all."""
+    if values.size > 1 and j + LANES <= stop:
+        return load(values, j)
+    if values.size == 1 and j + LANES <= stop:
+        return splat(values[0])
+    store(np.nan, spare, 0)
+    for k in range(stop - j):
+        spare[k] = values[min(j + k, values.size - 1)]
+    return load(spare, 0)
+
+
+@inlined
+def _first(values: Floats, start: int, stop: int) -> float:
+    """A value near the mean, to sum about."""
+    for j in range(start, stop):
+        if math.isfinite(values[j]):
+            return values[j]
+    return 0.0
+
+
+@inlined
+def _plus(sums: _Sums, deviation: Lanes) -> _Sums:
+    seen = present(deviation)
+    deviation = where(seen, deviation, 0.0)
+    return (
+        where(seen, sums[0] + 1.0, sums[0]),
+        sums[1] + deviation,
+        fma(deviation, deviation, sums[2]),
+    )
+
+
+@inlined
+def _indicator(outcome: Lanes, defined: Lanes) -> Lanes:
+    return where(present(defined), where(outcome, 1.0, 0.0), np.nan)
+
+
+@helper
+def _save(sums: _Sums, centre: float, out: Floats) -> None:
+    count = total = squares = 0.0
+    for k in range(LANES):
+        count, total, squares = (
+            count + lane(sums[0], k),
+            total + lane(sums[1], k),
+            squares + lane(sums[2], k),
+        )
+    mean = total / count if count else 0.0
+    out[COUNT], out[MEAN], out[SQUARES] = count, centre + mean, squares - total * mean
+
+
+@kernel
+def tally_tests(
+    statistic: Floats,
+    critical: Floats,
+    mean_square: Floats,
+    bounds: Ints,
+    spare: Floats,
+    out: Floats,
+) -> None:
+    """Fill ``out[segment, term]``. A test rejects where its statistic exceeds ``critical``."""
+    zero = splat(0.0)
+    for s in range(bounds.size - 1):
+        start, stop = bounds[s], bounds[s + 1]
+        for t in range(statistic.shape[0]):
+            centre = _first(mean_square[t], start, stop)
+            rejected = squares = (zero, zero, zero)
+            for j in range(start, stop, LANES):
+                value = _load(statistic[t], j, stop, spare)
+                rejected = _plus(
+                    rejected, _indicator(value > _load(critical[t], j, stop, spare), value)
+                )
+                squares = _plus(
+                    squares,
+                    where(present(value), _load(mean_square[t], j, stop, spare) - centre, np.nan),
+                )
+            _save(rejected, 0.0, out[s, t, REJECTED])
+            _save(squares, centre, out[s, t, MEAN_SQUARE])
+
+
+@kernel
+def tally_estimates(
+    estimate: Floats,
+    se: Floats,
+    critical: Floats,
+    truth: Floats,
+    bounds: Ints,
+    spare: Floats,
+    out: Floats,
+) -> None:
+    """Fill ``out[segment, parameter]``. Intervals reach ``critical`` standard errors each way."""
+    zero = splat(0.0)
+    for s in range(bounds.size - 1):
+        start, stop = bounds[s], bounds[s + 1]
+        for a in range(estimate.shape[0]):
+            centre, true = _first(estimate[a], start, stop), truth[s, a]
+            typical = _first(se[a], start, stop) ** 2 if se.shape[1] > 1 else 0.0
+            values = errors = variances = covered = (zero, zero, zero)
+            for j in range(start, stop, LANES):
+                value, spread = _load(estimate[a], j, stop, spare), _load(se[a], j, stop, spare)
+                error, reach = value - true, spread * _load(critical, j, stop, spare)
+                values, errors = _plus(values, value - centre), _plus(errors, error * error)
+                variances = _plus(variances, fma(spread, spread, -typical))
+                covered = _plus(covered, _indicator(abs(error) <= reach, error + reach))
+            _save(values, centre, out[s, a, ESTIMATE])
+            _save(errors, 0.0, out[s, a, SQUARED_ERROR])
+            _save(variances, typical, out[s, a, VARIANCE])
+            _save(covered, 0.0, out[s, a, COVERED])
+
+
+@kernel
+def merge(total: Floats, part: Floats) -> None:
+    """Add tallies, a row each, by the formula of Chan, Golub and LeVeque (1979)."""
+    for k in range(total.shape[0]):
+        if part[k, COUNT] > 0:
+            count, gap = total[k, COUNT] + part[k, COUNT], part[k, MEAN] - total[k, MEAN]
+            share = part[k, COUNT] / count
+            total[k, SQUARES] += part[k, SQUARES] + gap * gap * total[k, COUNT] * share
+            total[k, MEAN] = total[k, MEAN] + gap * share if total[k, COUNT] else part[k, MEAN]
+            total[k, COUNT] = count

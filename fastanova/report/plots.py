@@ -1,0 +1,95 @@
+"""Draw plain arrays with matplotlib."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_Z_95 = 1.96
+
+
+class Curve(NamedTuple):
+    label: str
+    x: Any
+    y: Any
+    mcse: Any
+    exact: Any
+
+
+class Histogram(NamedTuple):
+    name: str
+    edges: Any
+    heights: Any
+    points: Any
+    density: Any
+
+
+def _plain(text: object) -> str:
+    """Matplotlib reads text between dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def _axes(ax: Any, count: int) -> Any:
+    if ax is not None:
+        if np.size(ax) != count:
+            raise ValueError(f"this plot needs {count} axes, not {np.size(ax)}")
+        return np.ravel(ax)
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("plots need matplotlib: pip install matplotlib") from error
+    size = (6.4, 4.2) if count == 1 else (3.8 * count, 3.4)
+    return np.ravel(np.array(pyplot.subplots(1, count, figsize=size, layout="constrained")[1]))
+
+
+def _draw_curves(ax: Any, curves: Sequence[Curve], x: str, y: str, legend: bool = True) -> None:
+    handles = []
+    for curve in curves:
+        named = curve.x.dtype.kind not in "fiu"
+        places = list(map(_plain, curve.x)) if named else curve.x
+        style = "o:" if np.isnan(curve.exact).all() and not named else "o"
+        handles.append(
+            ax.errorbar(places, curve.y, _Z_95 * curve.mcse, fmt=style, markersize=4, capsize=2)
+        )
+        ax.plot(
+            places,
+            curve.exact,
+            "_" if named else "-",
+            color=handles[-1][0].get_color(),
+            markersize=20,
+            linewidth=1.2,
+            zorder=1,
+        )
+    ax.set(xlabel=_plain(x), ylabel=_plain(y))
+    if legend and len(curves) > 1:
+        ax.legend(
+            handles, [_plain(curve.label) for curve in curves], fontsize="small", frameon=False
+        )
+
+
+def power(curves: Sequence[Curve], x: str, term: str, alpha: float, ax: Any) -> Any:
+    [ax] = _axes(ax, 1)
+    _draw_curves(ax, curves, x, f"rejection rate of {term}")
+    ax.axhline(alpha, color="grey", linewidth=0.8, linestyle="--", zorder=0)
+    ax.set_title("Simulated, with 95% error bars; solid lines are exact", fontsize="medium")
+    ax.set_ylim(bottom=0)
+    return ax
+
+
+def variance(shares: Sequence[Curve], variances: Sequence[Curve], ax: Any) -> Any:
+    axes = _axes(ax, 2)
+    _draw_curves(axes[0], shares, "σ²", "mean R² (lines: the population's)")
+    _draw_curves(axes[1], variances, "σ²", "mean estimate of σ² (lines: exact)", legend=False)
+    return axes
+
+
+def histograms(panels: Sequence[Histogram], ax: Any) -> Any:
+    axes = _axes(ax, len(panels))
+    for one, panel in zip(axes, panels, strict=True):
+        one.stairs(panel.heights, panel.edges, fill=True, alpha=0.45, label="simulated")
+        if panel.density is not None:
+            one.plot(panel.points, panel.density, color="black", linewidth=1.2, label="exact")
+        one.set_xlabel(panel.name)
+    axes[0].set_ylabel("density")
+    axes[0].legend(frameon=False)
+    return axes

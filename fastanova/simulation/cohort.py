@@ -1,0 +1,157 @@
+"""Scenarios that share their predictors and formula, and so are analysed together."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..design.inputs import as_numbers, numbers_of
+from ..design.responses import read_weights
+from ..kernels.complete import BLOCK
+from ..kernels.jit import Floats
+from ..model.fit import Fit
+from ..model.stats import Stats
+from ..runtime.seeds import Stream
+from . import sufficient
+from .methods import R2, SIGMA2, Method, Tallies, fit_of, require_own_names, tally_fit, tally_result
+from .predictors import Predictors
+from .scenario import Scenario, tiles_of
+from .theory import Theory
+
+
+class Task(NamedTuple):
+    """One tile of each of some members, fitted as one batch."""
+
+    cohort: "Cohort"
+    members: list[int]
+    tile: int
+    count: int
+    from_rows: bool
+
+
+def _weights(given: object, predictors: Predictors) -> Floats | None:
+    if given is None:
+        return None
+    if isinstance(given, str) and given not in predictors.fixed:
+        raise ValueError(
+            f"a method's weights must be a fixed column or an array, and {given!r} is neither"
+        )
+    values = (
+        numbers_of(predictors.fixed[given], "weights")
+        if isinstance(given, str)
+        else as_numbers(given, "weights")[0]
+    )
+    return read_weights(values, (predictors.rows, 1)).by_row
+
+
+def _side_by_side(arrays: Sequence[Floats]) -> Floats:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
+
+
+class Cohort:
+    def __init__(
+        self,
+        scenarios: list[Scenario],
+        keys: list[bytes],
+        methods: list[Method],
+        reps: int,
+        alpha: float,
+    ) -> None:
+        self.scenarios, self.keys, self.methods, self.reps, self.alpha = (
+            scenarios,
+            keys,
+            methods,
+            reps,
+            alpha,
+        )
+        self.model, predictors = scenarios[0]._model, scenarios[0]._predictors
+        self.models = [
+            predictors.model(m.formula) if m.formula is not None else self.model for m in methods
+        ]
+        self.weights = [_weights(method.weights, predictors) for method in methods]
+        self.theory = Theory(scenarios, self.model)
+        self.theories = [
+            self.theory
+            if model is self.model and weights is None
+            else Theory(scenarios, model, weights is not None)
+            for model, weights in zip(self.models, self.weights, strict=True)
+        ]
+        for model in self.models:
+            require_own_names(model.design)
+        self.truths = [theory.truth().T for theory in self.theories]
+        self.exact = [
+            None if method.function else theory.tests(method.kind, alpha, method.cov != "classical")
+            for method, theory in zip(methods, self.theories, strict=True)
+        ]
+
+    def tasks(self) -> Iterator[Task]:
+        """Short scenarios share a batch, since each response's numbers ignore its neighbours."""
+        plain = all(
+            theory is self.theory and method.cov == "classical" and not method.function
+            for method, theory in zip(self.methods, self.theories, strict=True)
+        )
+        without_rows = sufficient.applies(self.theory) & plain
+        for from_rows in (False, True):
+            members = np.flatnonzero(without_rows != from_rows).tolist()
+            size = (
+                self.scenarios[0]._tile_reps
+                if from_rows
+                else sufficient.tile_reps(self.model.design.width)
+            )
+            alone = (
+                self.model.predictors.drawn
+                or self.reps < BLOCK
+                or any(m.function for m in self.methods)
+            )
+            together = 1 if alone else max(1, size // self.reps)
+            for start in range(0, len(members), together):
+                for tile, count in tiles_of(self.reps, size):
+                    yield Task(self, members[start : start + together], tile, count, from_rows)
+
+    def known(self, member: int) -> dict[str, float]:
+        """The truths that a user's fit is judged by. Its own R squared need not be the scenario's."""
+        position = next(k for k, method in enumerate(self.methods) if method.function)
+        names = (*self.model.design.coef_names, SIGMA2, R2)
+        return dict(zip(names, self.truths[position][member], strict=True))
+
+    def run(self, task: Task) -> list[tuple[Tallies, Fit | None]]:
+        """Each method's tallies, with a segment for each member, and its fit."""
+        members, count = task.members, task.count
+        streams = [Stream(self.keys[member], task.tile) for member in members]
+        bounds, results = np.arange(len(members) + 1) * count, []
+        fits: dict[tuple[int, str, int], Stats] = {}
+        if task.from_rows:
+            draws = [
+                self.scenarios[s]._draw(stream, count)
+                for s, stream in zip(members, streams, strict=True)
+            ]
+            (drawn, x, _), y = draws[0], _side_by_side([draw[2] for draw in draws])
+            for array in (y, *drawn.values()):
+                array.flags.writeable = False  # every method must see the same draws
+        else:
+            parts = [
+                sufficient.draw(self.theory, s, stream, count, self.reps)
+                for s, stream in zip(members, streams, strict=True)
+            ]
+            effects, unit = map(_side_by_side, zip(*parts, strict=True))
+            stats = self.model.stats(self.theory.fit.mean[members].repeat(count), effects, unit)
+            fits[id(self.model), "classical", id(None)] = stats
+        for method, model, weights, truth in zip(
+            self.methods, self.models, self.weights, self.truths, strict=True
+        ):
+            if method.function:
+                result = method.function(self.model.predictors.arrays | drawn, y)
+                tallies = tally_result(result, method, self.alpha, self.known(members[0]), count)
+                results.append((tallies, result if isinstance(result, Fit) else None))
+                continue
+            key = id(model), method.cov, id(weights)
+            if key not in fits:
+                fits[key] = model.fit(
+                    x if model is self.model else model.columns(drawn, count),
+                    y,
+                    method.cov,
+                    weights,
+                )
+            fit = fit_of(model.design, fits[key], method.cov)
+            results.append((tally_fit(fit, method.kind, self.alpha, truth[members], bounds), fit))
+        return results

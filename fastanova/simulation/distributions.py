@@ -1,0 +1,187 @@
+"""Draw from SciPy's distributions, quickly where they are continuous."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..kernels import draws
+from ..kernels.jit import Floats
+from ..kernels.pieces import NODES, NODES_TO_POWERS, TERMS
+from ..runtime.seeds import Stream
+
+_TOLERANCE = 1e-9  # of a piece's error, against the interquartile range or the value
+_Quantile = Callable[[Floats], Floats]
+
+
+class QuantileTable:
+    """Polynomial pieces of both tails' quantile functions.
+
+    Draws beyond the pieces, or in one that failed its check, use the functions themselves.
+    """
+
+    def __init__(self, lower: _Quantile, upper: _Quantile) -> None:
+        self.tails = lower, upper
+        steps = 1 << draws.PIECE_BITS
+        octave, step = np.divmod(np.arange(draws.PIECES), steps)
+        width = 2.0 ** (octave - draws.OCTAVES - 1) / steps
+        points = ((steps + step)[:, None] + np.append((1 + NODES) / 2, [0, 1])) * width[:, None]
+        with np.errstate(all="ignore"):
+            values = np.vstack([tail(points) for tail in self.tails])
+            low, high = values[:, TERMS:].T
+            powers = np.einsum("kn,pn->pk", NODES_TO_POWERS, values[:, :TERMS] - low[:, None])
+            powers[:, 0] += low
+            error = np.maximum(
+                abs(powers.sum(axis=1) - high),
+                abs((powers * (-1) ** np.arange(TERMS)).sum(axis=1) - low),
+            )
+            size = np.maximum(
+                abs(high[-1 - steps] - high[draws.PIECES - 1 - steps]), abs(low - high[-1])
+            )
+        powers[~(error <= _TOLERANCE * size)] = np.nan
+        self.powers = np.vstack([powers, np.full(TERMS, np.nan)])
+
+    def fill(self, stream: Stream, centres: Floats, spreads: Floats, count: int) -> Floats:
+        """``count`` draws for each centre and spread."""
+        out = np.empty((centres.size, count))
+        missed = np.empty(out.size, dtype=np.int64)
+        missed = missed[
+            : draws.fill_draws(stream.state, self.powers, centres, spreads, count, out, missed)
+        ]
+        if missed.size:
+            flat, rows = out.reshape(-1), missed // count
+            tails = flat[missed]
+            exact = np.where(tails < 0, self.tails[0](abs(tails)), self.tails[1](abs(tails)))
+            flat[missed] = centres[rows] + spreads[rows] * exact
+        return out
+
+
+@lru_cache(maxsize=1)
+def normal_table() -> QuantileTable:
+    from scipy.special import ndtri
+
+    return QuantileTable(ndtri, lambda p: -ndtri(p))
+
+
+@lru_cache(maxsize=64)
+def gamma_table(shape: float) -> QuantileTable:
+    from scipy.special import gammainccinv, gammaincinv
+
+    return QuantileTable(partial(gammaincinv, shape), partial(gammainccinv, shape))
+
+
+def is_distribution(value: Any) -> bool:
+    return hasattr(value, "rvs")
+
+
+class Univariate:
+    """A frozen SciPy distribution."""
+
+    def __init__(self, frozen: Any) -> None:
+        self.frozen = frozen
+        self.mean, self.variance = map(float, frozen.stats("mv"))
+        self.is_normal = frozen.dist.name == "norm"
+
+    @cached_property
+    def _table(self) -> QuantileTable | None:
+        from scipy.stats import rv_continuous
+
+        family = self.frozen.dist
+        # SciPy's fallback finds each quantile by root finding, which is too slow to tabulate.
+        if isinstance(family, rv_continuous) and type(family)._ppf is not rv_continuous._ppf:  # type: ignore[attr-defined]
+            return QuantileTable(self.frozen.ppf, self.frozen.isf)
+        return None
+
+    def fill(self, stream: Stream, centres: Floats, spreads: Floats, count: int) -> Floats:
+        if self.is_normal:
+            return normal_table().fill(
+                stream, centres + spreads * self.mean, spreads * self.variance**0.5, count
+            )
+        if self._table is not None:
+            return self._table.fill(stream, centres, spreads, count)
+        values = self.frozen.rvs(size=(centres.size, count), random_state=stream.generator)
+        return centres[:, None] + spreads[:, None] * values
+
+    @cached_property
+    def standard(self) -> tuple[float, float]:
+        """What to subtract and divide by: the mean and sd, or without an sd the median and 1."""
+        if self.variance == 0:
+            raise ValueError("the errors' distribution has no spread")
+        return (
+            (self.mean, self.variance**0.5)
+            if np.isfinite(self.variance)
+            else (float(self.frozen.median()), 1.0)
+        )
+
+
+class _Frozen:
+    """A frozen distribution that equals any other of its family and parameters."""
+
+    def __init__(self, frozen: Any) -> None:
+        from scipy import stats
+
+        self.frozen = frozen
+        # A family's object is copied on freezing, and may hold data, as a histogram's does.
+        is_scipys = hasattr(stats, str(frozen.dist.name))
+        self.key = (
+            (type(frozen.dist), frozen.args, *sorted(frozen.kwds.items())) if is_scipys else frozen
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Frozen) and self.key == other.key
+
+
+@lru_cache(maxsize=64)
+def _univariate(frozen: _Frozen) -> Univariate:
+    return Univariate(frozen.frozen)
+
+
+def univariate(frozen: Any, what: str) -> Univariate:
+    if not hasattr(frozen, "dist"):
+        raise TypeError(
+            f"{what} must be a frozen SciPy distribution of one variable, such as stats.t(5) or stats.norm()"
+        )
+    if any(np.ndim(value) for value in (*frozen.args, *frozen.kwds.values())):
+        raise ValueError(f"the parameters of {what} must be single numbers")
+    found = _univariate(_Frozen(frozen))
+    if np.isnan(found.mean) and np.isnan(frozen.support()[0]):
+        raise ValueError(f"the parameters of {what} are not valid for its distribution")
+    return found
+
+
+class Drawn:
+    """Columns that are drawn together. ``covariance`` is NaN where it is unknown."""
+
+    def __init__(self, names: tuple[str, ...], frozen: Any) -> None:
+        self.names, self.frozen, size = names, frozen, len(names)
+        self.single = univariate(frozen, f"column {names[0]!r}") if size == 1 else None
+        self.is_normal = type(frozen).__name__ == "multivariate_normal_frozen"
+        self.covariance = np.full((size, size), self.single.variance if self.single else np.nan)
+        shape = (size,) if self.single else np.shape(frozen.rvs(size=2, random_state=0))[1:]
+        if shape != (size,):
+            raise ValueError(
+                f"{names} names {size} columns, but its distribution draws {np.prod(shape, dtype=int)}"
+            )
+        if self.is_normal:
+            self.covariance = np.asarray(frozen.cov, dtype=np.float64)
+            variances, axes = np.linalg.eigh(self.covariance)
+            self.root = axes * np.sqrt(np.maximum(variances, 0.0))
+
+    def draw(self, stream: Stream, rows: int, reps: int) -> list[Floats]:
+        """Each column, as (rows, reps)."""
+        size = len(self.names)
+        if self.single:
+            return [self.single.fill(stream, np.zeros(rows), np.ones(rows), reps)]
+        if self.is_normal:
+            normals = normal_table().fill(stream, np.zeros(size), np.ones(size), rows * reps)
+            values = np.einsum("ab,bk->ak", self.root, normals)
+            values += self.frozen.mean[:, None]
+        else:
+            values = np.array(
+                self.frozen.rvs(size=rows * reps, random_state=stream.generator), dtype=np.float64
+            ).T
+        return list(values.reshape(size, rows, reps))

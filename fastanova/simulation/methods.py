@@ -1,0 +1,199 @@
+"""The analyses that a study compares, and the tallies of what each finds."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..design.inputs import as_numbers, suggestion
+from ..design.terms import Design
+from ..kernels import tally
+from ..kernels.jit import Floats, Ints
+from ..kernels.lanes import LANES
+from ..model import squares
+from ..model.axis import Axis
+from ..model.distributions import critical_f
+from ..model.fit import Fit
+from ..model.fitting import require_cov
+from ..model.ftests import FTests, quiet
+from ..model.stats import Stats
+from ..model.tables import AnovaTable, Test
+
+OVERALL, SIGMA2, R2 = "overall", "sigma2", "r2"
+_OPTIONS = ("formula", "cov", "type", "weights")
+_UNKNOWN = np.full((1, 1), np.nan)
+
+
+class Method(NamedTuple):
+    name: str
+    kind: int
+    formula: str | None = None
+    cov: str = "classical"
+    weights: Any = None
+    function: Callable[[dict[str, Any], Floats], Any] | None = None
+
+
+def read_methods(methods: Mapping[str, Any] | None, kind: int | str) -> list[Method]:
+    methods = {"classical": {}} if methods is None else methods
+    if not isinstance(methods, Mapping) or not methods:
+        raise TypeError(
+            "methods must map names to options or functions, as in {'hc3': {'cov': 'HC3'}}"
+        )
+    found = []
+    for name, given in methods.items():
+        if callable(given):
+            found.append(Method(name, squares.of_type(kind), function=given))
+            continue
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f"method {name!r} must be a dict of options, or a function of (data, Y)"
+            )
+        for option in given.keys() - _OPTIONS:
+            raise ValueError(
+                f"method {name!r} has the unknown option {option!r}. {suggestion(option, list(_OPTIONS))}"
+            )
+        require_cov(cov := given.get("cov", "classical"))
+        found.append(
+            Method(
+                name,
+                squares.of_type(given.get("type", kind)),
+                given.get("formula"),
+                cov,
+                given.get("weights"),
+            )
+        )
+    return found
+
+
+class Tallies(NamedTuple):
+    """Arrays of (segments, names, measures, 3), laid out as in ``kernels.tally``."""
+
+    terms: tuple[str, ...]
+    tests: Floats
+    parameters: tuple[str, ...]
+    estimates: Floats
+
+
+def require_own_names(design: Design) -> None:
+    for name in {OVERALL}.intersection(design.term_names) | {SIGMA2, R2}.intersection(
+        design.coef_names
+    ):
+        raise ValueError(
+            f"the name {name!r} is reserved for a row of a study's results; rename that column"
+        )
+
+
+@lru_cache(maxsize=4096)
+def _one_critical(alpha: float, df: int, df_resid: int) -> float:
+    return critical_f(alpha, np.array(df), np.array(df_resid)).item()
+
+
+def _critical(alpha: float, df: NDArray[Any], df_resid: NDArray[Any]) -> Floats:
+    """For df (k, m or 1). Most replicates share theirs."""
+    if df.shape[1] == 1 == df_resid.size:
+        return np.array([_one_critical(alpha, one, df_resid.item()) for one in df[:, 0].tolist()])[
+            :, None
+        ]
+    return critical_f(alpha, df, df_resid)
+
+
+def _tally_tests(statistic: Floats, critical: Floats, mean_square: Floats, bounds: Ints) -> Floats:
+    out = np.empty((bounds.size - 1, len(statistic), 2, 3))
+    tally.tally_tests(statistic, critical, mean_square, bounds, np.empty(LANES), out)
+    return out
+
+
+def _tally_f(tests: FTests, mean_square: Floats | None, alpha: float, bounds: Ints) -> Floats:
+    if mean_square is None:
+        mean_square = np.full(tests.ratio.shape, np.nan)
+    if tests.df_resid.dtype.kind == "f":  # every replicate has df of its own
+        return _tally_tests(-tests.p, np.full((len(tests.ratio), 1), -alpha), mean_square, bounds)
+    with quiet():
+        critical = _critical(alpha, tests.df, tests.df_resid) * tests.df / tests.df_resid
+    return _tally_tests(tests.ratio, critical, mean_square, bounds)
+
+
+def _tally_estimates(
+    estimate: Floats, se: Floats, critical: Floats, truth: Floats, bounds: Ints
+) -> Floats:
+    out = np.empty((bounds.size - 1, len(estimate), 4, 3))
+    tally.tally_estimates(estimate, se, critical, truth.copy(), bounds, np.empty(LANES), out)
+    return out
+
+
+def fit_of(design: Design, stats: Stats, cov: str) -> Fit:
+    return Fit(design, stats, Axis(stats.count, None, single=False), None, cov)
+
+
+def tally_fit(fit: Fit, kind: int, alpha: float, truth: Floats, bounds: Ints) -> Tallies:
+    """``truth`` is (segments, parameters)."""
+    stats, design, table, whole = fit._stats, fit._design, fit.anova(kind), fit._model
+    found, p = fit._coefficients, design.width
+    with quiet():
+        tests = [
+            _tally_f(table._tests, table._ms, alpha, bounds),
+            _tally_f(whole.tests, whole.ss / whole.tests.df, alpha, bounds),
+        ]
+        sigma2 = (stats.ss_resid / stats.df_resid)[None]
+    critical = np.sqrt(_critical(alpha, np.ones((1, 1), dtype=np.int64), stats.df_resid))[0]
+    estimates = [
+        _tally_estimates(found.estimate, found.se, critical, truth[:, :p], bounds),
+        _tally_estimates(sigma2, _UNKNOWN, critical, truth[:, p : p + 1], bounds),
+        _tally_estimates(whole.explained, _UNKNOWN, critical, truth[:, p + 1 :], bounds),
+    ]
+    return Tallies(
+        (*design.term_names, OVERALL),
+        np.hstack(tests),
+        (*design.coef_names, SIGMA2, R2),
+        np.hstack(estimates),
+    )
+
+
+def tally_result(
+    result: Any, method: Method, alpha: float, truth: Mapping[str, float], reps: int
+) -> Tallies:
+    """Tally what a user's function returned: a fit, a table, tests or p-values."""
+    bounds = np.array([0, reps])
+
+    def require_count(count: int) -> None:
+        if count != reps:
+            raise ValueError(
+                f"method {method.name!r} returned {count} results for {reps} replicates"
+            )
+
+    if isinstance(result, Fit):
+        require_count(len(result))
+        require_own_names(result._design)
+        known = [truth.get(name, np.nan) for name in (*result.coef_names, SIGMA2, R2)]
+        return tally_fit(result, method.kind, alpha, np.array([known]), bounds)
+    if isinstance(result, AnovaTable):
+        require_count(result._axis.count)
+        terms, tests = result.terms, [_tally_f(result._tests, result._ms, alpha, bounds)]
+    else:
+        named = (
+            result
+            if isinstance(result, Mapping)
+            else {result.term if isinstance(result, Test) else OVERALL: result}
+        )
+        terms, tests = list(named), []
+        for one in named.values():
+            p = np.array(
+                as_numbers(
+                    one.p if isinstance(one, Test) else one,
+                    f"the p-values of method {method.name!r}",
+                )[0],
+                np.float64,
+            )
+            require_count(p.size)
+            if ((p < 0) | (p > 1)).any():
+                raise ValueError(
+                    f"method {method.name!r} must return a Fit, a table, a Test or p-values"
+                )
+            tests.append(
+                _tally_tests(
+                    -p.reshape(1, -1), np.full((1, 1), -alpha), np.full((1, reps), np.nan), bounds
+                )
+            )
+    return Tallies(tuple(terms), np.hstack(tests), (), np.empty((1, 0, 4, 3)))

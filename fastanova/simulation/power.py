@@ -1,0 +1,109 @@
+"""Exact power and sample size, from the noncentral F."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..model import squares
+from ..model.distributions import require_probability
+from .methods import OVERALL
+from .scenario import Scenario
+from .theory import Theory
+
+_MOST_ROWS = 1 << 23
+_TINY = 32  # below this n, a scenario's function may fail for want of rows
+
+
+class _NotExactError(ValueError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"this scenario has no exact power, because {reason}. Use fastanova.simulate."
+        )
+
+
+def _power(scenario: Scenario, term: str, alpha: float, kind: int) -> float:
+    """NaN where the test does not exist."""
+    if not isinstance(scenario, Scenario):
+        raise TypeError(f"expected a Scenario, not {type(scenario).__name__}")
+    model = scenario._model
+    theory = Theory([scenario], model)
+    if not theory.known[0]:
+        raise _NotExactError("its design or mean is drawn afresh")
+    if not scenario._normal:
+        raise _NotExactError("its errors are not normal")
+    if not theory.equal[0] or theory.sigma2[0] == 0:
+        raise _NotExactError("it has no single positive error variance")
+    if not theory.represented[0]:
+        raise _NotExactError("the model does not contain its true mean")
+    row = -1 if term == OVERALL and term not in model.design.term_names else model.design.find(term)
+    return float(theory.tests(kind, alpha, robust=False)[0][row, 0])
+
+
+def power(
+    scenario: Scenario, term: str = OVERALL, alpha: float = 0.05, type: int | str = 1
+) -> float:
+    """The exact power of a term's F test, or of the ``"overall"`` one.
+
+    The scenario needs a fixed design that contains the true mean, and normal errors of one
+    variance. ``type`` is that of the sums of squares, as in `simulate`.
+
+    Examples
+    --------
+    >>> scenario = fa.Scenario("~ x", {"x": np.linspace(0, 1, 50)}, beta=[1, 1])
+    >>> round(fa.power(scenario, "x"), 3)
+    0.532
+    """
+    require_probability(alpha, "alpha")
+    value = _power(scenario, term, alpha, squares.of_type(type))
+    if np.isnan(value):
+        raise ValueError(f"{term!r} has no test here: it adds no rank, or there are no residual df")
+    return value
+
+
+def sample_size(
+    scenario: Callable[[int], Scenario],
+    term: str = OVERALL,
+    power: float = 0.8,
+    alpha: float = 0.05,
+    type: int | str = 1,
+) -> int:
+    """The smallest whole n for which ``scenario(n)`` has at least this exact `power`.
+
+    n means whatever the function takes it to, such as rows or rows a group. Power must not
+    fall as it grows.
+
+    Examples
+    --------
+    >>> def two_groups(n):
+    ...     return fa.Scenario("~ g", {"g": ["a", "b"] * n}, beta=[0, 0.5])
+    >>> fa.sample_size(two_groups, "g", power=0.8)
+    64
+    """
+    require_probability(alpha, "alpha")
+    require_probability(power, "power")
+    kind = squares.of_type(type)
+    if not callable(scenario):
+        raise TypeError("sample_size takes a function that makes a Scenario from n")
+
+    def power_at(n: int) -> tuple[float, int]:
+        try:
+            made = scenario(n)
+            return _power(made, term, alpha, kind), made.n
+        except (ValueError, ZeroDivisionError) as error:
+            if n >= _TINY or isinstance(error, _NotExactError):
+                raise
+            return np.nan, n
+
+    too_few, enough = 0, 1
+    while not (found := power_at(enough))[0] >= power:
+        if enough >= 32 * _TINY and not found[0] > alpha:
+            raise ValueError(f"no n gives that power, since {term!r} has no effect or no test")
+        if max(enough, found[1]) >= _MOST_ROWS:
+            raise ValueError(
+                f"the power is only {found[0]:.3g} at n = {enough:,}, the most that is tried"
+            )
+        too_few, enough = enough, 2 * enough
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if power_at(middle)[0] >= power else (middle, enough)
+    return enough

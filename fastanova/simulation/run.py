@@ -1,0 +1,237 @@
+"""``simulate``: run a grid of scenarios, tile by tile."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..design.inputs import is_pandas
+from ..kernels import tally
+from ..model.distributions import require_probability
+from ..model.fit import Fit
+from ..model.stats import Stats, concatenate
+from ..model.status import SILENT
+from ..runtime.memory import require_memory
+from ..runtime.seeds import describe, root_key
+from ..runtime.settings import config
+from ..runtime.tiles import map_ranges
+from . import sufficient
+from .cohort import Cohort, Task
+from .measures import RESERVED, Outcome
+from .methods import Method, Tallies, fit_of, read_methods
+from .scenario import Scenario, require_reps
+from .study import Study
+
+_MOST_REPLICATES = 1e12
+
+
+def _grid_points(grid: Any) -> list[dict[str, Any]]:
+    if is_pandas(grid, "DataFrame"):
+        points = grid.to_dict("records")
+    elif isinstance(grid, Mapping):
+        choices = [
+            list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]
+            for v in grid.values()
+        ]
+        points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*choices)]
+    else:
+        points = list(grid) if isinstance(grid, Iterable) else []
+    if not points or not all(
+        isinstance(point, Mapping) and point.keys() == points[0].keys() for point in points
+    ):
+        raise ValueError(
+            "the grid must be a dict of lists to cross, or a frame or list of dicts, and not empty"
+        )
+    for name in RESERVED.intersection(points[0]):
+        raise ValueError(
+            f"the name {name!r} is reserved for a column of the results; rename that argument"
+        )
+    return [dict(point) for point in points]
+
+
+def _scenarios(scenario: Any, grid: Any) -> tuple[list[dict[str, Any]], list[Scenario]]:
+    if isinstance(scenario, Scenario) and grid is not None:
+        raise TypeError(
+            "a grid needs a function that makes a Scenario from its values, not a Scenario"
+        )
+    if not (isinstance(scenario, Scenario) or callable(scenario)):
+        raise TypeError(
+            f"simulate takes a Scenario or a function that makes one, not {type(scenario).__name__}"
+        )
+    points, scenarios = [{}] if grid is None else _grid_points(grid), []
+    for point in points:
+        try:
+            scenarios.append(scenario if isinstance(scenario, Scenario) else scenario(**point))
+        except Exception as error:
+            error.add_note(f"while making the scenario for {point}")
+            raise
+        if not isinstance(scenarios[-1], Scenario):
+            raise TypeError(
+                f"the function must return a Scenario, not {type(scenarios[-1]).__name__}"
+            )
+    return points, scenarios
+
+
+class _Collector:
+    """Merges tiles in their own order, however they finish, so that sums keep their bits."""
+
+    def __init__(self, tasks: list[Task], keep: bool) -> None:
+        self.tasks, self.keep = tasks, keep
+        self.tallies: dict[tuple[Cohort, int, int], Tallies] = {}
+        self.kept: dict[tuple[Cohort, int, int], list[Fit]] = {}
+        self._waiting: dict[int, list[tuple[Tallies, Fit | None]]] = {}
+        self._next, self._lock = 0, threading.Lock()
+
+    def run(self, start: int, stop: int) -> None:
+        token = SILENT.set(True)
+        try:
+            for position in range(start, stop):
+                task = self.tasks[position]
+                with config(threads=1, progress=False):
+                    results = task.cohort.run(task)
+                with self._lock:
+                    self._waiting[position] = (
+                        results if self.keep else [(tallies, None) for tallies, _ in results]
+                    )
+                    while self._next in self._waiting:
+                        self._merge(self.tasks[self._next], self._waiting.pop(self._next))
+                        self._next += 1
+        finally:
+            SILENT.reset(token)
+
+    def _merge(self, task: Task, results: list[tuple[Tallies, Fit | None]]) -> None:
+        for method, (tallies, fit) in enumerate(results):
+            for segment, member in enumerate(task.members):
+                key = task.cohort, member, method
+                part = Tallies(
+                    tallies.terms,
+                    tallies.tests[segment],
+                    tallies.parameters,
+                    tallies.estimates[segment],
+                )
+                total = self.tallies.setdefault(key, part)
+                if (total.terms, total.parameters) != (part.terms, part.parameters):
+                    raise ValueError(
+                        f"method {task.cohort.methods[method].name!r} must name the same results every time"
+                    )
+                if total is not part:
+                    tally.merge(total.tests.reshape(-1, 3), part.tests.reshape(-1, 3))
+                    tally.merge(total.estimates.reshape(-1, 3), part.estimates.reshape(-1, 3))
+                if fit is not None:
+                    stats: Stats = fit._stats
+                    if len(task.members) > 1:
+                        stats = stats.take(np.arange(task.count) + segment * task.count)
+                    stats = stats if task.from_rows else sufficient.about_own_means(stats)
+                    self.kept.setdefault(key, []).append(fit_of(fit._design, stats, fit.cov))
+
+    def outcome(self, cohort: Cohort, member: int, method: int) -> Outcome:
+        tallies, exact = self.tallies[cohort, member, method], cohort.exact[method]
+        unknown = np.full(len(tallies.terms), np.nan)
+        power, mean_square = (
+            (unknown, unknown) if exact is None else (values[:, member] for values in exact)
+        )
+        truth, mse = cohort.truths[method][member], cohort.theories[method].expected_mse[member]
+        if exact is None:
+            known = cohort.known(member)
+            truth, mse = np.array([known.get(name, np.nan) for name in tallies.parameters]), np.nan
+        parts, fit = self.kept.pop((cohort, member, method), None), None
+        if parts:
+            if not cohort.methods[method].function or all(
+                _same_design(part, parts[0]) for part in parts
+            ):
+                fit = fit_of(
+                    parts[0]._design, concatenate([part._stats for part in parts]), parts[0].cov
+                )
+        return Outcome(tallies, power, mean_square, truth, mse, fit)
+
+
+def _same_design(a: Fit, b: Fit) -> bool:
+    return a._design == b._design and np.array_equal(
+        a._stats.factors.upper[0], b._stats.factors.upper[0]
+    )
+
+
+def _require_room(cohorts: Iterable[Cohort], reps: int) -> None:
+    values = 0
+    for cohort in cohorts:
+        for method, model in zip(cohort.methods, cohort.models, strict=True):
+            p = model.design.width
+            triangles = (not model.fixed) + (method.cov != "classical")
+            values += len(cohort.scenarios) * (p + 4 + triangles * p * (p + 1) // 2)
+    require_memory(
+        16 * values * reps,
+        f"keeping {reps:,} replicates of each scenario",
+        "Use keep=False, or fewer.",
+    )
+
+
+def simulate(
+    scenario: Scenario | Callable[..., Scenario],
+    grid: Any = None,
+    *,
+    reps: int = 10_000,
+    rng: Any = None,
+    alpha: float = 0.05,
+    type: int | str = 1,
+    keep: bool = False,
+    methods: Mapping[str, Any] | None = None,
+) -> Study:
+    """Draw and analyse many replicates of each scenario, in memory that does not grow with them.
+
+    Parameters
+    ----------
+    scenario
+        A `Scenario`, or a function that makes one from the grid's values as keywords.
+    grid
+        A dict of lists, which are crossed; or a frame or list of dicts, with a row a scenario.
+    reps
+        The replicates of each scenario.
+    rng
+        A seed or generator. A scenario's draws depend only on it and on its own grid values.
+    alpha
+        The level of the tests. Intervals have level ``1 - alpha``.
+    type
+        The type of the sums of squares.
+    keep
+        Whether to keep the replicates' fits, for `Study.replicates`.
+    methods
+        Analyses of the same draws, by name. Each is a dict with any of ``formula``, ``cov``,
+        ``type`` and ``weights``, or a function of ``(data, Y)`` that returns a `Fit`, an
+        `AnovaTable`, a `Test`, p-values, or a dict of tests or p-values.
+
+    Examples
+    --------
+    >>> def scenario(n, slope):
+    ...     return fa.Scenario("~ x", {"x": np.linspace(0, 1, n)}, beta=[1, slope])
+    >>> study = fa.simulate(scenario, {"n": [20, 50], "slope": [0, 1]}, reps=100_000, rng=1)
+    >>> study.tests.query("term == 'x'").exact_power.round(3).tolist()
+    [0.05, 0.251, 0.05, 0.532]
+    """
+    reps, root = require_reps(reps), root_key(rng)
+    require_probability(alpha, "alpha")
+    chosen: list[Method] = read_methods(methods, type)
+    points, scenarios = _scenarios(scenario, grid)
+    if reps * len(scenarios) > _MOST_REPLICATES:
+        raise ValueError(
+            f"a study may have {_MOST_REPLICATES:.0e} replicates in all; ask for fewer"
+        )
+    alike: dict[int, list[int]] = {}
+    for position, one in enumerate(scenarios):
+        alike.setdefault(id(one._model), []).append(position)
+    places: dict[int, tuple[Cohort, int]] = {}
+    cohorts = []
+    for positions in alike.values():
+        keys = [root + describe(points[k]).encode() for k in positions]
+        cohorts.append(Cohort([scenarios[k] for k in positions], keys, chosen, reps, alpha))
+        places |= {position: (cohorts[-1], member) for member, position in enumerate(positions)}
+    if keep:
+        _require_room(cohorts, reps)
+    collector = _Collector([task for cohort in cohorts for task in cohort.tasks()], keep)
+    map_ranges(collector.run, len(collector.tasks), 1)
+    outcomes = [
+        [collector.outcome(*places[k], method) for method in range(len(chosen))]
+        for k in range(len(points))
+    ]
+    return Study(points, scenarios, chosen, outcomes, reps, alpha)

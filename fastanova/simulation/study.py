@@ -1,0 +1,167 @@
+"""``Study``: the results of ``simulate``."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..design.inputs import suggestion
+from ..model.fit import Fit
+from ..report.document import Displayed, Document
+from ..report.layouts import study_table
+from ..runtime.seeds import describe
+from . import figures, measures
+from .measures import Outcome
+from .methods import Method
+from .scenario import Scenario
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN = ("method", "term", "rejection_rate", "rejection_mcse", "exact_power", "failed")
+
+
+def _shown(value: Any) -> Any:
+    """A grid value as a frame can group by it: distributions and functions go by their names."""
+    if hasattr(value, "dist") and hasattr(value, "kwds"):
+        parameters = [
+            *map(str, value.args),
+            *(f"{name}={item}" for name, item in value.kwds.items()),
+        ]
+        return f"{value.dist.name}({', '.join(parameters)})"
+    if callable(value):
+        return getattr(value, "__name__", describe(value))
+    return tuple(np.asarray(value).tolist()) if isinstance(value, list | np.ndarray) else value
+
+
+class Study(Displayed):
+    """What `simulate` found, with Monte Carlo errors, beside theory where that is exact.
+
+    Examples
+    --------
+    >>> scenario = fa.Scenario("~ x", {"x": np.arange(10)}, beta=[0, 0.2])
+    >>> study = fa.simulate(scenario, reps=1000, rng=1, keep=True)
+    >>> study.estimates.parameter.tolist(), study.replicates(0).coef.shape
+    (['(Intercept)', 'x', 'sigma2', 'r2'], (2, 1000))
+    """
+
+    def __init__(
+        self,
+        points: list[dict[str, Any]],
+        scenarios: list[Scenario],
+        methods: list[Method],
+        outcomes: list[list[Outcome]],
+        reps: int,
+        alpha: float,
+    ) -> None:
+        self.scenarios, self.reps, self.alpha = scenarios, reps, alpha
+        self.methods = [method.name for method in methods]
+        self._points, self._outcomes = points, outcomes
+        self._kinds = [method.kind for method in methods]
+
+    @cached_property
+    def grid(self) -> "pd.DataFrame":
+        """A row for each scenario, in the order that `replicates` counts them."""
+        import pandas as pd
+
+        columns = {
+            name: [_shown(point[name]) for point in self._points] for name in self._points[0]
+        }
+        return pd.DataFrame(columns, index=range(len(self._points)))
+
+    def _frame(
+        self,
+        title: str,
+        names_of: Callable[[Outcome], Sequence[str]],
+        columns: Callable[[Sequence[Outcome], int], dict[str, Any]],
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
+        outcomes = [outcome for row in self._outcomes for outcome in row]
+        names = [names_of(outcome) for outcome in outcomes]
+        scenario, method = np.divmod(
+            np.repeat(np.arange(len(names)), list(map(len, names))), len(self.methods)
+        )
+        labels = {
+            "method": [self.methods[k] for k in method],
+            title: [name for row in names for name in row],
+        }
+        grid = {name: values.array.take(scenario) for name, values in self.grid.items()}
+        return pd.DataFrame(grid | labels | columns(outcomes, self.reps))
+
+    @cached_property
+    def tests(self) -> "pd.DataFrame":
+        """A row for each scenario, method and term, and for the ``"overall"`` test."""
+        return self._frame("term", lambda outcome: outcome.tallies.terms, measures.test_columns)
+
+    @cached_property
+    def estimates(self) -> "pd.DataFrame":
+        """A row for each scenario, method and coefficient, and for ``"sigma2"`` and ``"r2"``."""
+        return self._frame(
+            "parameter", lambda outcome: outcome.tallies.parameters, measures.estimate_columns
+        )
+
+    def _method(self, name: str | None) -> int:
+        if name is not None and name not in self.methods:
+            raise KeyError(f"the study has no method {name!r}. {suggestion(name, self.methods)}")
+        return 0 if name is None else self.methods.index(name)
+
+    def replicates(self, i: int = 0, method: str | None = None) -> Fit:
+        """Scenario ``i`` as a `Fit` whose responses are its replicates, by the first method or another."""
+        if not -len(self.scenarios) <= i < len(self.scenarios):
+            raise IndexError(f"there is no scenario {i}: the study has {len(self.scenarios)}")
+        fit = self._outcomes[i][self._method(method)].fit
+        if fit is None:
+            raise ValueError(
+                "replicates need simulate(..., keep=True), and a method that fits one model"
+            )
+        return fit
+
+    def plot(
+        self,
+        kind: str = "power",
+        *,
+        x: str | None = None,
+        term: str | None = None,
+        scenario: int = 0,
+        method: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the study with matplotlib, and return the axes.
+
+        Parameters
+        ----------
+        kind
+            ``"power"``: rejection rates with 95% error bars, over the exact curves.
+            ``"variance"``: the mean R² and estimate of σ², against σ², on two axes.
+            ``"distributions"``: one scenario's F, SSE and R² over their exact densities,
+            on three axes. This needs ``keep=True``.
+        x
+            The grid's name for the horizontal axis of a power plot; by default the one
+            with most values. The others each get a curve.
+        term
+            The test of a power plot; by default the first term.
+        scenario, method
+            Whose distributions to draw. A ``method`` also limits the other kinds to it.
+        ax
+            The axes to draw on.
+        """
+        position = self._method(method)
+        if kind == "power":
+            return figures.power(self, x, term, method, ax)
+        if kind == "variance":
+            return figures.variance(self, method, ax)
+        if kind == "distributions":
+            return figures.distributions(
+                self.replicates(scenario, method), self._outcomes[scenario][position], ax
+            )
+        raise ValueError(f"kind must be 'power', 'variance' or 'distributions', not {kind!r}")
+
+    def _document(self) -> Document:
+        count = len(self.scenarios)
+        kinds = ", ".join(dict.fromkeys("I" * kind for kind in self._kinds))
+        heading = f"{count:,} scenario{'s' * (count > 1)} of {self.reps:,} replicates; type {kinds} tests at alpha = {self.alpha:g}"
+        return study_table(
+            heading, {name: self.tests[name].to_numpy() for name in (*self._points[0], *_SHOWN)}
+        )

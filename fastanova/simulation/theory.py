@@ -1,0 +1,158 @@
+"""What is known exactly about some scenarios under one model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..kernels.jit import Flags, Floats
+from ..model import squares
+from ..model.coefficients import Coefficients
+from ..model.distributions import critical_f
+from ..model.fitting import fit_sample
+from ..model.ftests import quiet, relative_squares
+from ..model.squares import Sums
+from ..model.stats import Stats
+from .predictors import Model
+from .scenario import Scenario
+
+_SURE_NONCENTRALITY = 1e10  # SciPy fails far beyond it
+_NEGLIGIBLE_MISFIT = 1e-12
+
+
+def terms_and_overall(stats: Stats, model: Model, kind: int, robust: bool) -> tuple[Sums, Sums]:
+    return squares.every_term(stats, model.design, None, kind, robust), squares.overall(
+        stats, model.design, robust
+    )
+
+
+def noncentral_power(noncentrality: Floats, df: Floats, df_resid: int, alpha: float) -> Floats:
+    from scipy.stats import ncf
+
+    critical = critical_f(alpha, df, np.array(df_resid))
+    power = np.asarray(
+        ncf.sf(critical, df, df_resid, np.clip(noncentrality, 1e-300, _SURE_NONCENTRALITY))
+    )
+    # SciPy returns a negative number at 0.
+    return np.where((noncentrality == 0) & ~np.isnan(critical), alpha, power)
+
+
+def _by_row(values: object, rows: int) -> Floats:
+    return values if isinstance(values, np.ndarray) else np.full(rows, np.nan)
+
+
+def _linear_variance(scenario: Scenario) -> float:
+    """The variance of the mean, where drawn columns enter it only as themselves."""
+    model, beta = scenario._model, scenario.beta
+    if beta is None or scenario._mean_is_given or not model.centred:
+        return np.nan
+    drawn, slopes = model.predictors.drawn_names, {}
+    for term, start in zip(model.design.terms, model.design.bounds, strict=False):
+        if term.name in drawn and not term.factors:
+            slopes[term.name] = beta[start]
+        elif any(model.is_drawn(variable.name) for variable in term.variables):
+            return np.nan
+    at_zero = model.columns({name: np.zeros((model.rows, 1)) for name in drawn}, 1)
+    variance = float(scenario._linear(at_zero).var())
+    for group in model.predictors.drawn:
+        vector = np.array([slopes.get(name, 0.0) for name in group.names])
+        variance += vector @ group.covariance @ vector if vector.any() else 0.0
+    return variance if np.isfinite(variance) else np.nan
+
+
+class Theory:
+    """Arrays have a last axis of scenarios, and NaN where nothing exact is known."""
+
+    def __init__(self, scenarios: Sequence[Scenario], model: Model, weighted: bool = False) -> None:
+        self.scenarios, self.model = scenarios, model
+        self.means = np.array([_by_row(scenario._mean, model.rows) for scenario in scenarios])
+        self.variances = np.array([_by_row(scenario._sigma2, model.rows) for scenario in scenarios])
+        for row, scenario in zip(self.variances, scenarios, strict=True):
+            family = scenario._family
+            if scenario._function or (family and not np.isfinite(family.variance)):
+                row[:] = np.nan
+        self.equal = (self.variances == self.variances[:, :1]).all(axis=1)
+        self.sigma2 = np.where(self.equal, self.variances[:, 0], self.variances.mean(axis=1))
+        self.known = ~np.isnan(self.means[:, 0]) & model.fixed & (not weighted)
+        self.normal = (
+            np.array([scenario._normal for scenario in scenarios]) & self.equal & self.known
+        )
+
+    @cached_property
+    def fit(self) -> Stats:
+        """The fit of each true mean. Its residuals are what the model cannot represent."""
+        means = np.where(self.known[:, None], self.means, np.inf)
+        sample = self.model.sample_of(self.model.sample.x, means.T)
+        return fit_sample(sample, "classical", precisely=True)  # the same bits in any company
+
+    @property
+    def represented(self) -> Flags:
+        return self.fit.ss_resid <= _NEGLIGIBLE_MISFIT * self.sigma2
+
+    def _squares(self, sums: Sums) -> Floats:
+        return relative_squares(self.fit, sums)[0] * self.fit.unit**2
+
+    def tests(self, kind: int, alpha: float, robust: bool) -> tuple[Floats, Floats]:
+        """The power and expected mean square of each term, and then of the whole model."""
+        model, shape = self.model, (len(self.model.design.terms) + 1, len(self.scenarios))
+        if not self.known.any():
+            return np.full(shape, np.nan), np.full(shape, np.nan)
+        parts = terms_and_overall(self.fit, model, kind, False)
+        signal, df = (
+            np.vstack([self._squares(part) for part in parts]),
+            np.vstack([part.df[:, :1] for part in parts]),
+        )
+        noise = df * self.sigma2
+        if not self.equal.all():
+            # A row adds its variance times its leverage on the term: the sum of squares of its basis row.
+            unit_rows = model.stats(
+                np.zeros(model.rows), np.ascontiguousarray(model.basis), np.ones(model.rows)
+            )
+            leverages = np.vstack(
+                [part.values for part in terms_and_overall(unit_rows, model, kind, False)]
+            )
+            for s in np.flatnonzero(~self.equal):
+                noise[:, s] = (leverages * self.variances[s]).sum(axis=1)
+        exact = self.normal & self.represented & (self.sigma2 > 0) & (not robust)
+        power = np.full(shape, np.nan)
+        with quiet():
+            if exact.any():
+                power[:, exact] = noncentral_power(
+                    signal[:, exact] / self.sigma2[exact], df, model.df_resid, alpha
+                )
+            return power, np.where(df > 0, (signal + noise) / df, np.nan)
+
+    @cached_property
+    def expected_mse(self) -> Floats:
+        if not self.known.any() or self.model.df_resid < 1:
+            return np.full(len(self.scenarios), np.nan)
+        slack = 1 - (self.model.basis**2).sum(axis=0)
+        noise = np.where(
+            self.equal, self.sigma2 * self.model.df_resid, (self.variances * slack).sum(axis=1)
+        )
+        return (noise + self.fit.ss_resid) / self.model.df_resid
+
+    def truth(self) -> Floats:
+        """The coefficients, then the error variance and R squared."""
+        model, names = self.model, self.model.design.coef_names
+        truth = np.full((len(names) + 2, len(self.scenarios)), np.nan)
+        truth[-2] = self.sigma2
+        with quiet():
+            if self.known.any():
+                explained = self._squares(squares.overall(self.fit, model.design, False))[0]
+                truth[:-2] = Coefficients(self.fit).estimate
+                truth[-1] = explained / (explained + self.fit.ss_resid + model.rows * self.sigma2)
+            for s, scenario in enumerate(self.scenarios):
+                if scenario.beta is None:
+                    continue
+                if scenario._model is model:
+                    truth[:-2, s] = scenario.beta
+                else:
+                    given = dict(zip(scenario.coef_names, scenario.beta, strict=True))
+                    contained = not scenario._mean_is_given and given.keys() <= set(names)
+                    for k, name in enumerate(names):
+                        truth[k, s] = given.get(name, 0.0 if contained else truth[k, s])
+                if scenario._model is model and not model.fixed:
+                    variance = np.float64(_linear_variance(scenario))
+                    truth[-1, s] = variance / (variance + self.sigma2[s])
+        return truth
