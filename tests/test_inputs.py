@@ -1,5 +1,6 @@
 """Formulas, containers, and calls that must be refused."""
 
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -253,3 +254,39 @@ def test_bad_weights_are_refused_on_every_route(bad):
     ):
         with pytest.raises(ValueError, match="weights must be finite and not negative"):
             call()
+
+
+@pytest.mark.parametrize("convert", [list, lambda k: pd.array(k, "Int64"), pl.Series, pa.array])
+def test_large_integer_labels_stay_distinct_beside_a_gap(convert):
+    keys = [2**60] * 6 + [2**60 + 1] * 5 + [None]
+    data = DATA | {"k": convert(keys)}
+    assert list(fa.lm("y ~ x", data, by="k").responses) == [2**60, 2**60 + 1]
+    assert fa.lm("y ~ factor(k)", data).df_model == fa.oneway(DATA["y"], data["k"]).df == 1
+
+
+@pytest.mark.parametrize(
+    ("column", "key", "text"),
+    [
+        (pl.Series([date(2020, 1, 1), date(2020, 1, 2)] * 6), date(2020, 1, 2), "2020-01-01"),
+        (
+            pd.to_datetime(["2020-01-01", "2020-01-02"] * 6),
+            pd.Timestamp("2020-01-02"),
+            "2020-01-01",
+        ),
+        (np.float32([0.1, 0.2] * 6), 0.2, "0.1"),
+        (
+            pa.DictionaryArray.from_arrays([0, 3, 2, 3, 1, None] * 2, ["a", None, "a", "b"]),
+            "b",
+            "a",
+        ),
+    ],
+)
+def test_a_label_is_found_by_its_own_value(column, key, text):
+    data = DATA | {"k": column}
+    assert fa.lm("y ~ factor(k)", data, reference={"k": key}).coef_names[1:] == [f"factor(k){text}"]
+    assert fa.lm("y ~ x", data, by="k").sel(key).responses == key
+
+
+def test_coefficients_of_one_name_both_reach_a_frame():
+    fit = fa.lm("y ~ a + aq", DATA | {"aq": DATA["x"]})
+    close(fit.overall.to_frame().filter(like="estimate").iloc[0], fit.coef[1:])

@@ -290,3 +290,20 @@ def test_robust_tests_of_small_groups_warn(rng):
         fa.lm("~ g", {"g": np.repeat(list("abc"), 50)}, y=rng.normal(size=150), cov="HC3").anova().p
         > 0
     )
+
+
+def test_a_selection_of_groups_has_its_own_columns(sales):
+    fit = fa.lm("cbind(sold, left) ~ price", sales, by="year")
+    whole, early = fit.residuals(), sales.year == 2025
+    close(fit[[1, 0]].residuals(), whole[early][:, ::-1])
+    close(fit[[1, 3]].residuals(), whole[:, 1:])
+
+
+def test_a_row_of_weight_zero_is_predicted_where_it_can_be():
+    data = {
+        "g": list("aaabbbccc"),
+        "u": [1, 2, 3, 4, 5, 7, 8, 9, 6],
+        "v": [1, 2, 3, 4, 5, 7, None, None, 6],
+    }
+    fit = fa.lm("cbind(u, v) ~ g", data, weights=[0, 1, 1, 1, 1, 1, 1, 1, 0])
+    close(fit.fitted()[[0, -1]], [[2.5, 2.5], [8.5, None]])

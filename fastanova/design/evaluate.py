@@ -1,6 +1,7 @@
 """Compute a formula's variables from a table: arithmetic, and a fixed list of functions."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def level_label(level: Any) -> str:
         value = float(level)
         whole = value.is_integer() and abs(value) < 2**53
         return str(int(value)) if whole else number_label(float(f"{value:.15g}"))
-    return str(level)
+    return str(level).removesuffix(" 00:00:00") if isinstance(level, datetime) else str(level)
 
 
 def _number(node: Node, table: Table) -> Any:

@@ -238,6 +238,8 @@ def refill(design: Design, formula: Formula, table: Table) -> Floats:
             values[variable.name] = codes_for(variable, as_categories(column))
         else:
             values[variable.name] = as_numeric(variable.name, column)[1]
+    if [term.kind for term in design.terms] == ["numeric"]:
+        return values[design.term_names[0]].astype(np.float64, copy=False)
     matrix = np.empty((design.width - design.intercept, table.rows or 0))
     fill_matrix(design, values, matrix)
     return matrix

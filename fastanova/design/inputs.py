@@ -1,5 +1,6 @@
 """Whatever users hold their data in becomes NumPy numbers, or codes and levels."""
 
+import contextlib
 import decimal
 import difflib
 import numbers
@@ -31,6 +32,7 @@ class Unusable(NamedTuple):
     reason: str
 
 
+# Integers with gaps are a masked array, since floats would merge large ones used as labels.
 Column = NDArray[Any] | Categories | Unusable
 
 
@@ -73,6 +75,10 @@ def require_same_index(**inputs: Any) -> None:
 
 def factorised(values: Any) -> Categories:
     """Code the distinct values in sorted order."""
+    if isinstance(values, np.ma.MaskedArray):
+        seen, codes = factorised(values.compressed()), np.full(values.size, -1, dtype=np.int32)
+        codes[~np.ma.getmaskarray(values)] = seen.codes
+        return Categories(codes, seen.levels)
     if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.size:
         least = int(values.min())
         if int(values.max()) - least < min(_DENSE_RANGE * values.size, 2**31 - 1):
@@ -86,10 +92,17 @@ def factorised(values: Any) -> Categories:
     import pandas as pd
 
     codes, found = pd.factorize(values, sort=True)
-    numeric = getattr(found.dtype, "kind", "O") in "iuf"
-    return Categories(
-        codes.astype(np.int32), np.asarray(found if numeric else pd.Index(found).astype(object))
-    )
+    if found.dtype == np.float32:  # 0.1 is to be found as 0.1
+        levels = np.asarray(found).astype(str).astype(np.float64)
+    elif values.dtype == np.dtype("datetime64[D]"):
+        levels = np.asarray(found).astype("datetime64[D]").astype(object)
+    else:
+        levels = np.asarray(found if found.dtype.kind in "iuf" else pd.Index(found).astype(object))
+    return Categories(codes.astype(np.int32), levels)
+
+
+def _with_gaps(integers: NDArray[Any], missing: Flags) -> NDArray[Any]:
+    return np.ma.MaskedArray(integers, missing) if missing.any() else integers
 
 
 def _from_objects(values: NDArray[Any]) -> Column:
@@ -101,6 +114,9 @@ def _from_objects(values: NDArray[Any]) -> Column:
         if len({issubclass(kind, str) for kind in types}) == 1:
             return factorised(values)
     elif all(issubclass(kind, _NUMBER_TYPES) for kind in types):
+        if types and all(issubclass(kind, numbers.Integral) for kind in types):
+            with contextlib.suppress(OverflowError):
+                return _with_gaps(np.where(missing, 0, values).astype(np.int64), missing)
         return np.where(missing, np.nan, values).astype(np.float64)
     held = " and ".join(sorted(kind.__name__ for kind in types))
     return Unusable(values, f"holds {held} values")
@@ -108,8 +124,9 @@ def _from_objects(values: NDArray[Any]) -> Column:
 
 def _from_array(values: NDArray[Any]) -> Column:
     if isinstance(values, np.ma.MaskedArray):
-        numeric = values.dtype.kind in "fiu"
-        filled = values.data.astype(np.float64 if numeric else object)
+        if values.dtype.kind in "iu" and values.dtype in READABLE:
+            return _with_gaps(values.data, np.ma.getmaskarray(values))
+        filled = values.data.astype(np.float64 if values.dtype.kind in "fiu" else object)
         filled[np.ma.getmaskarray(values)] = np.nan
         values = filled
     kind = values.dtype.kind
@@ -133,24 +150,37 @@ def _from_pandas(series: Any) -> Column:
         return Categories(categorical.codes.astype(np.int32), dtype.categories.to_numpy(object))
     if is_pandas(dtype, "StringDtype"):
         return factorised(series)
-    if dtype.kind in "fiu":
-        if dtype.kind != "f" and not series.isna().any():
-            return np.asarray(series.to_numpy(getattr(dtype, "numpy_dtype", np.int64)))
+    if dtype.kind in "iu":
+        integers = series.to_numpy(getattr(dtype, "numpy_dtype", np.int64), na_value=0)
+        return _with_gaps(integers, np.asarray(series.isna()))
+    if dtype.kind == "f":
         return np.asarray(series.to_numpy(np.float64, na_value=np.nan))
     return _from_objects(series.to_numpy(object))
+
+
+def _from_dictionary(chunked: Any) -> Categories:
+    """An Arrow dictionary may have null or repeated entries, and differ by chunk."""
+    place: dict[Any, int] = {None: -1}
+    codes = [np.zeros(0, dtype=np.int32)]
+    for chunk in chunked.chunks:
+        own = [place.setdefault(level, len(place) - 1) for level in chunk.dictionary.to_pylist()]
+        indices = chunk.indices.cast("int64").fill_null(-1).to_numpy()
+        codes.append(np.array([*own, -1], dtype=np.int32)[indices])
+    return Categories(np.concatenate(codes), _labels(list(place)[1:]))
 
 
 def _from_narwhals(series: Any) -> Column:
     import narwhals
 
+    if series.dtype.is_integer():
+        return _with_gaps(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
     if series.dtype.is_numeric():
-        exact = series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count())
-        return _from_array((series if exact else series.cast(narwhals.Float64)).to_numpy())
-    declared = series.dtype == narwhals.Enum or (
-        series.dtype == narwhals.Categorical and series.implementation.is_pyarrow()
-    )
-    if declared and series.implementation.is_pyarrow():
-        return _from_pandas(series.to_native().to_pandas())
+        return _from_array(
+            (series if series.dtype.is_float() else series.cast(narwhals.Float64)).to_numpy()
+        )
+    if series.dtype == narwhals.Categorical and series.implementation.is_pyarrow():
+        return _from_dictionary(series.to_native())
+    declared = series.dtype == narwhals.Enum
     if not (declared or series.dtype in (narwhals.String, narwhals.Categorical)):
         return _from_array(series.to_numpy())
     text = series.cast(narwhals.String)
@@ -180,8 +210,8 @@ def _as_array(values: Any, what: str) -> NDArray[Any]:
 def as_column(values: Any, what: str) -> Column:
     if isinstance(values, Categories | Unusable):
         return values
-    if is_pandas(values, "Series", "Index", "Categorical") or is_pandas(
-        getattr(values, "dtype", None), "StringDtype"
+    if is_pandas(values, "Series", "Index") or (
+        type(values).__module__.startswith("pandas") and getattr(values, "ndim", 0) == 1
     ):
         return _from_pandas(values)
     other = _from_other_library(values)
@@ -202,7 +232,7 @@ def missing_in(column: Column) -> Flags:
         import pandas as pd
 
         return np.asarray(pd.isna(column.values))
-    return np.isnan(column)
+    return np.ma.getmaskarray(column) if np.ma.isMaskedArray(column) else np.isnan(column)
 
 
 def as_categories(column: Column) -> Categories:
@@ -213,10 +243,14 @@ def as_categories(column: Column) -> Categories:
 
 def numbers_of(column: Column, what: str) -> NDArray[Any]:
     """A column's numbers, where true and false count as 1 and 0."""
+    if isinstance(column, np.ma.MaskedArray):
+        return column.astype(np.float64).filled(np.nan)
     if isinstance(column, np.ndarray):
         return column
     if isinstance(column, Unusable):
-        raise TypeError(f"{what} {column.reason}; convert it to numbers, or use it as a factor")
+        raise TypeError(
+            f"{what} {column.reason}; convert it to numbers, or wrap a predictor in factor()"
+        )
     if all(isinstance(level, bool | np.bool_) for level in column.levels):
         values: Floats = np.append(column.levels.astype(np.float64), np.nan)[column.codes]
         return values

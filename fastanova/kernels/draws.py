@@ -22,6 +22,7 @@ from .lanes import (
     fma,
     lane,
     lanes_type,
+    load,
     present,
     set_bits,
     store,
@@ -29,6 +30,7 @@ from .lanes import (
     where,
 )
 from .pieces import evaluate, locate_piece
+from .views import View, offset_of, read, read_lanes
 
 OCTAVES, PIECE_BITS = 20, 3
 PIECES = OCTAVES << PIECE_BITS  # for each tail; they cover probabilities up to a half
@@ -75,31 +77,49 @@ def fill_draws(
     powers: Floats,
     centres: Floats,
     spreads: Floats,
-    count: int,
+    add: bool,
     out: Floats,
-    missed: Ints,
+    missed: Floats,
 ) -> int:
-    """Fill ``count`` values in row i of ``out`` with ``centres[i] + spreads[i] * draw``.
+    """Fill row i of ``out`` with ``centres[i] + spreads[i] * draw``, or ``add`` that to it.
 
-    ``powers`` has the lower tail's pieces, then the upper's, then a row of NaN. Where a
-    piece is NaN, the signed tail probability is stored instead and its flat position
-    listed in ``missed``, whose length is returned.
+    ``powers`` has the lower tail's pieces, then the upper's, then a row of NaN. A draw whose
+    piece is NaN counts as 0, and its flat position and signed tail probability go to a row of
+    ``missed``. Returns how many did.
     """
-    misses = 0
+    misses, count = 0, out.shape[1]
     for i in range(out.shape[0]):
+        centre, spread = centres[i], spreads[i]
         for j in range(0, count, LANES):
             tail = _next_tail(state)
             bits, position = locate_piece(abs(tail), MANTISSA_BITS - PIECE_BITS)
             rows = bits - where(tail < 0.0, _FIRST_PIECE, _FIRST_PIECE - PIECES)
             draw = evaluate(powers, where(bits < _FIRST_PIECE, 2 * PIECES, rows), position)
-            value = where(present(draw), fma(draw, spreads[i], centres[i]), tail)
             known = set_bits(present(draw))
             if known == ALL_LANES and j + LANES <= count:
-                store(value, out, i, j)
+                value = fma(draw, spread, centre)
+                store(value + load(out, i, j) if add else value, out, i, j)
                 continue
+            value = fma(where(present(draw), draw, 0.0), spread, centre)
             for k in range(min(LANES, count - j)):
-                out[i, j + k] = lane(value, k)
+                out[i, j + k] = lane(value, k) + (out[i, j + k] if add else 0.0)
                 if not known >> k & 1:
-                    missed[misses] = i * count + j + k
+                    missed[misses, 0], missed[misses, 1] = i * count + j + k, lane(tail, k)
                     misses += 1
     return misses
+
+
+@kernel
+def add_multiple(column: View, multiple: float, out: Floats) -> None:
+    """Add a multiple of a (rows, replicates) view, in one pass."""
+    whole = out.shape[1] // LANES * LANES if column.response_step == column.item_size else 0
+    for i in range(out.shape[0]):
+        for j in range(0, whole, LANES):
+            store(
+                fma(read_lanes(column, offset_of(column, j, i)), multiple, load(out, i, j)),
+                out,
+                i,
+                j,
+            )
+        for j in range(whole, out.shape[1]):
+            out[i, j] = fma(read(column, offset_of(column, j, i)), multiple, out[i, j])

@@ -206,6 +206,21 @@ def from_leading_bits(_: Any, bits: Any, dropped: Any) -> Typed:
 
 
 @intrinsic
+def trailing_bits(_: Any, value: Any, dropped: Any) -> Typed:
+    """One plus the fraction that the last ``dropped`` bits of a float make."""
+
+    def emit(builder: Any, value: Any, dropped: Any) -> Any:
+        integers = _integers_like(value)
+        kept = builder.sub(ir.Constant(integers, 64), builder.fptosi(dropped, integers))
+        bits = builder.shl(builder.bitcast(value, integers), kept)
+        bits = builder.lshr(bits, ir.Constant(integers, 64 - MANTISSA_BITS))
+        one = ir.Constant(integers, EXPONENT_BIAS << MANTISSA_BITS)
+        return builder.bitcast(builder.or_(bits, one), value.type)
+
+    return elementwise(emit, value, dropped)
+
+
+@intrinsic
 def low_bits(_: Any, value: Any) -> Typed:
     """The last 32 bits of a float, as a number."""
 
@@ -350,10 +365,13 @@ def load_transposed(_: Any, table: Any, rows: Any, column: Any) -> Typed:
     """A tuple of vectors: lane k of the j-th is ``table[rows[k], column + j]``."""
 
     def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        positions = builder.fptosi(values[1], INTEGERS)
+        # Going through memory is quicker than extracting lanes; atomic loads keep it so.
+        positions = cgutils.alloca_once_value(builder, builder.fptosi(values[1], INTEGERS))
+        positions = builder.bitcast(positions, I64.as_pointer())
         square = []
         for k in range(LANES):
-            place = [builder.extract_element(positions, I32(k)), values[2]]
+            row = builder.load_atomic(cgutils.gep(builder, positions, k), "monotonic", 8)
+            place = [row, values[2]]
             pointer = vector_pointer(context, builder, table, values[0], place)
             square.append(builder.load(pointer, align=8))
         return context.make_tuple(builder, square_type, transposed(builder, square))

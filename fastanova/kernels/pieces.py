@@ -6,7 +6,7 @@ Pieces then shrink in proportion towards zero, which suits power laws and tails.
 import numpy as np
 
 from .jit import Floats, inlined
-from .lanes import LANES, Lanes, fma, from_leading_bits, leading_bits, load_transposed, splat
+from .lanes import LANES, Lanes, fma, leading_bits, load_transposed, splat, trailing_bits
 
 TERMS = 8
 NODES = np.cos(np.pi * (np.arange(TERMS) + 0.5) / TERMS)  # Chebyshev's, in [-1, 1]
@@ -16,9 +16,7 @@ NODES_TO_POWERS = np.linalg.inv(np.vander(NODES, increasing=True))
 @inlined
 def locate_piece(value: Lanes, dropped: int) -> tuple[Lanes, Lanes]:
     """The leading bits of a positive value, and its position in their piece, in [-1, 1)."""
-    bits = leading_bits(value, dropped)
-    low, high = from_leading_bits(bits, dropped), from_leading_bits(bits + 1.0, dropped)
-    return bits, 2.0 * (value - low) / (high - low) - 1.0
+    return leading_bits(value, dropped), fma(2.0, trailing_bits(value, dropped), -3.0)
 
 
 @inlined

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from .extended import put
+from .extended import at, put
 from .factorise import copy_design
 from .jit import Flags, Floats, Ints, Slots, helper, kernel
 from .lanes import LANES, load, low_bits, mix, splat, store
@@ -13,6 +13,8 @@ from .precise import Response, subtract_fit
 from .triangle import back_solve
 from .views import Problems, View, copy_rows, locate, nothing_ahead, offset_of, pack, read
 from .wald import Fits
+
+_SAME_COMBINATION = 1e-10
 
 
 @kernel
@@ -51,6 +53,25 @@ def _coefficients(fits: Fits, j: int, slot: int, coef: Floats) -> None:
     back_solve(fits.factors.upper[slot], fits.factors.kept[slot], p, coef)
 
 
+@helper
+def _blank_unpredictable(
+    upper: Floats, kept: Flags, lost: int, columns: Floats, rows: int, response: Response
+) -> None:
+    """A column that a response has lost is a combination of others on its rows. The fit says
+    nothing of a row, of weight 0, where it is not."""
+    coef, size = response.coef, 0.0
+    for k in range(lost):
+        put(at(upper[lost], k), coef, k)
+        size += abs(upper[lost, k, 0])
+    back_solve(upper, kept, lost, coef)
+    for i in range(rows):
+        gap, scale = columns[lost, i], size + abs(columns[lost, i])
+        for k in range(lost):
+            gap, scale = gap - coef[k, 0] * columns[k, i], scale + abs(coef[k, 0] * columns[k, i])
+        if abs(gap) > _SAME_COMBINATION * scale:
+            response.values[i] = np.nan
+
+
 @kernel
 def fill_residuals(
     problems: Problems,
@@ -76,18 +97,15 @@ def fill_residuals(
         loaded = design if rows else (-1, -1)
         slot = fits.factor_of[j] if fits.factor_of.size else 0
         kept = fits.factors.kept[slot]
-        lost_rank = False
-        for a in range(p):
-            lost_rank |= fits.factors.kept[0, a] and not kept[a]
         _coefficients(fits, j, slot, response.coef)
         copy_rows(y, offset_of(y, column, first), rows, values)
         subtract_fit(values, fits.mean[j] if kept[p] else 0.0, columns, response.coef, p, rows)
-        if exact[j] or lost_rank:
-            for i in range(rows):
-                if read(weights, offset_of(weights, column, first + i)) > 0.0:
-                    values[i] *= 0.0 if exact[j] else 1.0
-                elif lost_rank:
-                    values[i] = np.nan  # its own rows may say nothing about this one
+        for i in range(rows if exact[j] else 0):
+            if read(weights, offset_of(weights, column, first + i)) > 0.0:
+                values[i] *= 0.0
+        for a in range(p):
+            if fits.factors.kept[0, a] and not kept[a]:
+                _blank_unpredictable(fits.factors.upper[slot], kept, a, columns, rows, response)
         target = out[offsets[j] : offsets[j] + rows]
         if as_fitted:
             for i in range(rows):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .hypothesis import Rows
 from .jit import Floats, Ints, helper, inlined, kernel
 from .lanes import LANES, Lanes, fma, lane, load, present, splat, store, where
 
@@ -32,7 +33,7 @@ def _load(values: Floats, j: int, stop: int, spare: Floats) -> Lanes:
 @inlined
 def _first(values: Floats, start: int, stop: int) -> float:
     """A value near the mean, to sum about."""
-    for j in range(start, stop):
+    for j in range(start, min(stop, start + 256)):
         if math.isfinite(values[j]):
             return values[j]
     return 0.0
@@ -112,7 +113,7 @@ def tally_estimates(
         start, stop = bounds[s], bounds[s + 1]
         for a in range(estimate.shape[0]):
             centre, true = _first(estimate[a], start, stop), truth[s, a]
-            typical = _first(se[a], start, stop) ** 2 if se.shape[1] > 1 else 0.0
+            typical = _first(se[a], start, stop) ** 2 if se.shape[1] >= stop else 0.0
             values = errors = variances = covered = (zero, zero, zero)
             for j in range(start, stop, LANES):
                 value, spread = _load(estimate[a], j, stop, spare), _load(se[a], j, stop, spare)
@@ -136,3 +137,46 @@ def merge(total: Floats, part: Floats) -> None:
             total[k, SQUARES] += part[k, SQUARES] + gap * gap * total[k, COUNT] * share
             total[k, MEAN] = total[k, MEAN] + gap * share if total[k, COUNT] else part[k, MEAN]
             total[k, COUNT] = count
+
+
+@kernel
+def derive(
+    effects: Floats,
+    mean: Floats,
+    unit: Floats,
+    ratio: Floats,
+    df: Floats,
+    df_resid: int,
+    rows: Rows,
+    spare: Floats,
+    mean_square: Floats,
+    estimate: Floats,
+    se: Floats,
+) -> None:
+    """In one pass, what is tallied of ordinary fits on one factor. Outputs are padded to vectors.
+
+    The last of ``ratio`` is the whole model's. After the coefficients come the variance and
+    R squared, whose errors are NaN.
+    """
+    p, count = effects.shape
+    for j in range(0, count, LANES):
+        norm = _load(unit, j, count, spare)
+        for t in range(ratio.shape[0]):
+            store(_load(ratio[t], j, count, spare) * norm * norm * (1.0 / df[t]), mean_square, t, j)
+        for a in range(p):
+            value = rows.values[a, p] * _load(mean, j, count, spare)
+            for b in range(a, p):
+                value = fma(rows.values[a, b], _load(effects[b], j, count, spare), value)
+            store(value * rows.sizes[a], estimate, a, j)
+        whole = _load(ratio[-1], j, count, spare)
+        store(norm * norm * (1.0 / df_resid), estimate, p, j)
+        store(whole / (whole + 1.0), estimate, p + 1, j)
+    for a in range(p + 2):
+        length = np.nan
+        if a < p:
+            length = 0.0
+            for b in range(a, p):
+                length += rows.values[a, b] ** 2
+            length = math.sqrt(length / df_resid) * rows.sizes[a]
+        for j in range(0, count, LANES):
+            store(length * _load(unit, j, count, spare), se, a, j)

@@ -7,12 +7,19 @@ import numpy as np
 from ..kernels import hypothesis, wald
 from ..kernels.jit import Floats
 from ..kernels.lanes import LANES
-from ..kernels.results import NO_RESIDUAL_DF
+from ..kernels.results import NO_RESIDUAL_DF, Factors
 from ..runtime.memory import output
 from ..runtime.tiles import map_tiles, tile_size
 from .distributions import critical_f, require_probability
 from .ftests import UNTESTABLE, FTests, quiet
 from .stats import Stats
+
+
+def shared_coefficient_rows(factors: Factors) -> hypothesis.Rows:
+    p = factors.upper.shape[2]
+    rows = hypothesis.new_rows(p, p)
+    hypothesis.coefficient_rows(factors, 0, hypothesis.new_work(p, 1), rows)
+    return rows
 
 
 class Coefficients:
@@ -21,8 +28,7 @@ class Coefficients:
     def __init__(self, stats: Stats) -> None:
         self.stats = stats
         p, m = stats.effects.shape
-        rows, fits = hypothesis.new_rows(p, p), stats.fits()
-        hypothesis.coefficient_rows(stats.factors, 0, hypothesis.new_work(p, 1), rows)
+        rows, fits = shared_coefficient_rows(stats.factors), stats.fits()
         self.estimate, self._spread = estimate, spread = output(p, m), output(p, m)
         map_tiles(
             lambda start, stop, work: wald.fill_coefficients(

@@ -196,7 +196,11 @@ class Fit(Displayed):
         found = self._coefficients
         if len(columns) == 1:
             return {"estimate": found.estimate[columns[0]], "std_error": found.se[columns[0]]}
-        return {f"estimate_{self._design.coef_names[k]}": found.estimate[k] for k in columns}
+        estimates: dict[str, Floats] = {}
+        for k in columns:  # as in R, level b of g and a column gb have one name
+            name = f"estimate_{self._design.coef_names[k]}"
+            estimates[f"{name}.{k}" if name in estimates else name] = found.estimate[k]
+        return estimates
 
     @cached_property
     def overall(self) -> Test:
@@ -235,14 +239,13 @@ class Fit(Displayed):
 
     def _by_row(self, as_fitted: bool) -> Floats:
         values = self._rows.arranged(self._rows.residuals(as_fitted))
-        if self._axis.single and values.ndim == 2:
-            return values[:, self._rows.sources[0] % values.shape[1]]
-        return values
+        return values[:, 0] if self._axis.single and values.ndim == 2 else values
 
     def fitted(self) -> Floats:
         """The fitted values, a row for each row of the input; NaN where a value was missing.
 
-        With ``by=`` the groups share one column, in the input's order.
+        With ``by=`` the groups share one column, in the input's order, and a selection
+        has only its own groups' rows.
         """
         return self._by_row(as_fitted=True)
 

@@ -121,9 +121,16 @@ class Rows:
         if sample.order is None:
             return values.reshape(self.stats.count, sample.input_rows).T
         width, rows = sample.y.shape[1], self.input_rows()
-        out = np.full((sample.input_rows, width), np.nan)
-        out[rows, self._cells()[1]] = values
-        out = out if self.chosen is None else out[np.unique(rows)]
+        shown = list(dict.fromkeys((self.sources % width).tolist())) if width > 1 else [0]
+        place = np.zeros(width, dtype=np.int64)
+        place[shown] = np.arange(len(shown))
+        kept, rows = (
+            (range(sample.input_rows), rows)
+            if self.chosen is None
+            else np.unique(rows, return_inverse=True)
+        )
+        out = np.full((len(kept), len(shown)), np.nan)
+        out[rows, place[self._cells()[1]]] = values
         return out[:, 0] if width == 1 else out
 
     def sum_log_weights(self) -> Floats:

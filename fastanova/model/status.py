@@ -21,14 +21,13 @@ SILENT = ContextVar("fastanova_silent", default=False)
 class Status(enum.IntFlag):
     """What is degenerate about a response. 0 means nothing is.
 
-        Examples
-        --------
-        >>> import warnings
-    from contextvars import ContextVar
-        >>> with warnings.catch_warnings(action="ignore"):
-        ...     fit = fa.ols([1, 2, 3], [[1, 5], [3, 5], [2, 5]])
-        >>> (fit.status & fa.Status.CONSTANT) != 0
-        array([False,  True])
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore"):
+    ...     fit = fa.ols([1, 2, 3], [[1, 5], [3, 5], [2, 5]])
+    >>> (fit.status & fa.Status.CONSTANT) != 0
+    array([False,  True])
     """
 
     CONSTANT = results.CONSTANT

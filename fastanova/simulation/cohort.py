@@ -13,7 +13,17 @@ from ..model.fit import Fit
 from ..model.stats import Stats
 from ..runtime.seeds import Stream
 from . import sufficient
-from .methods import R2, SIGMA2, Method, Tallies, fit_of, require_own_names, tally_fit, tally_result
+from .methods import (
+    R2,
+    SIGMA2,
+    Method,
+    Tallies,
+    fit_of,
+    require_own_names,
+    tally_fit,
+    tally_ordinary,
+    tally_result,
+)
 from .predictors import Predictors
 from .scenario import Scenario, tiles_of
 from .theory import Theory
@@ -153,5 +163,11 @@ class Cohort:
                     weights,
                 )
             fit = fit_of(model.design, fits[key], method.cov)
-            results.append((tally_fit(fit, method.kind, self.alpha, truth[members], bounds), fit))
+            settings = method.kind, self.alpha, truth[members], bounds
+            tallies = (
+                tally_fit(fit, *settings)
+                if task.from_rows
+                else tally_ordinary(fits[key], model, *settings)
+            )
+            results.append((tallies, fit))
         return results

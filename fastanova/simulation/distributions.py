@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels import draws
-from ..kernels.jit import Floats
+from ..kernels.jit import Floats, scratch
 from ..kernels.pieces import NODES, NODES_TO_POWERS, TERMS
 from ..runtime.seeds import Stream
 
@@ -40,20 +40,27 @@ class QuantileTable:
                 abs(high[-1 - steps] - high[draws.PIECES - 1 - steps]), abs(low - high[-1])
             )
         powers[~(error <= _TOLERANCE * size)] = np.nan
-        self.powers = np.vstack([powers, np.full(TERMS, np.nan)])
+        self.powers = scratch(len(powers) + 1, TERMS)
+        self.powers[:-1], self.powers[-1] = powers, np.nan
 
-    def fill(self, stream: Stream, centres: Floats, spreads: Floats, count: int) -> Floats:
-        """``count`` draws for each centre and spread."""
-        out = np.empty((centres.size, count))
-        missed = np.empty(out.size, dtype=np.int64)
-        missed = missed[
-            : draws.fill_draws(stream.state, self.powers, centres, spreads, count, out, missed)
-        ]
-        if missed.size:
-            flat, rows = out.reshape(-1), missed // count
-            tails = flat[missed]
+    def fill(
+        self,
+        stream: Stream,
+        centres: Floats,
+        spreads: Floats,
+        count: int,
+        onto: Floats | None = None,
+    ) -> Floats:
+        """``count`` draws for each centre and spread, added in place ``onto`` an array if given."""
+        out = np.empty((centres.size, count)) if onto is None else onto
+        missed = np.empty((out.size, 2))
+        misses = draws.fill_draws(
+            stream.state, self.powers, centres, spreads, onto is not None, out, missed
+        )
+        if misses:
+            places, tails = missed[:misses, 0].astype(np.int64), missed[:misses, 1]
             exact = np.where(tails < 0, self.tails[0](abs(tails)), self.tails[1](abs(tails)))
-            flat[missed] = centres[rows] + spreads[rows] * exact
+            out.reshape(-1)[places] += spreads[places // count] * exact
         return out
 
 
@@ -69,6 +76,12 @@ def gamma_table(shape: float) -> QuantileTable:
     from scipy.special import gammainccinv, gammaincinv
 
     return QuantileTable(partial(gammaincinv, shape), partial(gammainccinv, shape))
+
+
+def placed(values: Floats, centres: Floats, spreads: Floats, onto: Floats | None) -> Floats:
+    return np.ascontiguousarray(
+        centres[:, None] + spreads[:, None] * values + (0.0 if onto is None else onto)
+    )
 
 
 def is_distribution(value: Any) -> bool:
@@ -93,15 +106,23 @@ class Univariate:
             return QuantileTable(self.frozen.ppf, self.frozen.isf)
         return None
 
-    def fill(self, stream: Stream, centres: Floats, spreads: Floats, count: int) -> Floats:
+    def fill(
+        self,
+        stream: Stream,
+        centres: Floats,
+        spreads: Floats,
+        count: int,
+        onto: Floats | None = None,
+    ) -> Floats:
+        """As ``QuantileTable.fill``."""
         if self.is_normal:
             return normal_table().fill(
-                stream, centres + spreads * self.mean, spreads * self.variance**0.5, count
+                stream, centres + spreads * self.mean, spreads * self.variance**0.5, count, onto
             )
         if self._table is not None:
-            return self._table.fill(stream, centres, spreads, count)
+            return self._table.fill(stream, centres, spreads, count, onto)
         values = self.frozen.rvs(size=(centres.size, count), random_state=stream.generator)
-        return centres[:, None] + spreads[:, None] * values
+        return placed(values, centres, spreads, onto)
 
     @cached_property
     def standard(self) -> tuple[float, float]:

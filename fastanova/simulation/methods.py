@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..design.inputs import as_numbers, suggestion
 from ..design.terms import Design
 from ..kernels import tally
-from ..kernels.jit import Floats, Ints
+from ..kernels.jit import Floats, Ints, padded
 from ..kernels.lanes import LANES
 from ..model import squares
 from ..model.axis import Axis
@@ -20,6 +20,8 @@ from ..model.fitting import require_cov
 from ..model.ftests import FTests, quiet
 from ..model.stats import Stats
 from ..model.tables import AnovaTable, Test
+from .predictors import Model
+from .theory import terms_and_overall
 
 OVERALL, SIGMA2, R2 = "overall", "sigma2", "r2"
 _OPTIONS = ("formula", "cov", "type", "weights")
@@ -127,6 +129,12 @@ def fit_of(design: Design, stats: Stats, cov: str) -> Fit:
     return Fit(design, stats, Axis(stats.count, None, single=False), None, cov)
 
 
+def _of_design(design: Design, tests: Floats, estimates: Floats) -> Tallies:
+    return Tallies(
+        (*design.term_names, OVERALL), tests, (*design.coef_names, SIGMA2, R2), estimates
+    )
+
+
 def tally_fit(fit: Fit, kind: int, alpha: float, truth: Floats, bounds: Ints) -> Tallies:
     """``truth`` is (segments, parameters)."""
     stats, design, table, whole = fit._stats, fit._design, fit.anova(kind), fit._model
@@ -143,12 +151,40 @@ def tally_fit(fit: Fit, kind: int, alpha: float, truth: Floats, bounds: Ints) ->
         _tally_estimates(sigma2, _UNKNOWN, critical, truth[:, p : p + 1], bounds),
         _tally_estimates(whole.explained, _UNKNOWN, critical, truth[:, p + 1 :], bounds),
     ]
-    return Tallies(
-        (*design.term_names, OVERALL),
-        np.hstack(tests),
-        (*design.coef_names, SIGMA2, R2),
-        np.hstack(estimates),
+    return _of_design(design, np.hstack(tests), np.hstack(estimates))
+
+
+def tally_ordinary(
+    stats: Stats, model: Model, kind: int, alpha: float, truth: Floats, bounds: Ints
+) -> Tallies:
+    """``tally_fit`` in fewer passes, for classical fits on one factor of which none is degenerate."""
+    parts, design, size = (
+        terms_and_overall(stats, model, kind, False),
+        model.design,
+        padded(stats.count, LANES),
     )
+    ratio, df = np.vstack([part.values for part in parts]), np.vstack([part.df for part in parts])
+    ratio[df[:, 0] == 0] = np.nan
+    mean_square, (estimate, se) = np.empty((len(df), size)), np.empty((2, design.width + 2, size))
+    tally.derive(
+        stats.effects,
+        stats.mean,
+        stats.unit,
+        ratio,
+        df[:, 0].astype(np.float64),
+        model.df_resid,
+        model.coefficient_rows,
+        np.empty(LANES),
+        mean_square,
+        estimate,
+        se,
+    )
+    if df[-1, 0] == 0:
+        estimate[-1] = 0.0
+    critical = _critical(alpha, np.append(df, 1)[:, None], stats.df_resid)
+    tests = _tally_tests(ratio, critical[:-1] * df / model.df_resid, mean_square, bounds)
+    estimates = _tally_estimates(estimate, se, np.sqrt(critical[-1]), truth, bounds)
+    return _of_design(design, tests, estimates)
 
 
 def tally_result(

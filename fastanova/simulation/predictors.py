@@ -24,8 +24,10 @@ from ..design.inputs import (
 from ..design.sample import Sample
 from ..design.syntax import deparse, label, names_in, parse_formula
 from ..kernels.factorise import save_factor
+from ..kernels.hypothesis import Rows
 from ..kernels.jit import Floats
 from ..kernels.results import CLASSICAL
+from ..model.coefficients import shared_coefficient_rows
 from ..model.factoring import factor_design, new_factors, orthonormalise
 from ..model.fitting import fit_sample
 from ..model.stats import Stats
@@ -180,6 +182,10 @@ class Model:
             self.sample = replace(
                 self.sample, x=self.sample.x[:0].copy(), y=np.zeros((0, 1)), codes={}
             )
+
+    @cached_property
+    def coefficient_rows(self) -> Rows:
+        return shared_coefficient_rows(self.factors)
 
     def is_drawn(self, variable: str) -> bool:
         [node] = (node for node in self.formula.variables if label(node) == variable)

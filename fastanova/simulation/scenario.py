@@ -8,10 +8,12 @@ import numpy as np
 
 from ..design.inputs import as_numbers, suggestion
 from ..kernels.complete import BLOCK
+from ..kernels.draws import add_multiple
 from ..kernels.jit import Floats
+from ..kernels.views import view_of
 from ..runtime.memory import require_memory
 from ..runtime.seeds import Stream, describe, root_key
-from .distributions import is_distribution, normal_table, univariate
+from .distributions import is_distribution, normal_table, placed, univariate
 from .predictors import Columns, read_predictors
 
 _TILE_CELLS, _MOST_TILE_REPS = 1 << 20, 30_000
@@ -135,8 +137,9 @@ class Scenario:
     def _linear(self, x: Floats) -> Floats:
         assert self.beta is not None
         intercept = int(self._model.design.intercept)
-        mean = np.einsum("irc,c->ir", x, self.beta[intercept:])
-        mean += self.beta[0] * intercept
+        mean = np.full(x.shape[:2], self.beta[0] * intercept)
+        for column, slope in enumerate(self.beta[intercept:]):
+            add_multiple(view_of(x[:, :, column]), slope, mean)
         return mean
 
     def _evaluated(self, values: Values, what: str, drawn: Columns, reps: int) -> Floats:
@@ -145,19 +148,21 @@ class Scenario:
         data = {name: column[:, None] for name, column in self._predictors.arrays.items()} | drawn
         return self._checked(values(data), what, self.n, reps)
 
-    def _errors(self, stream: Stream, centres: Floats, spreads: Floats, reps: int) -> Floats:
+    def _errors(
+        self, stream: Stream, centres: Floats, spreads: Floats, reps: int, onto: Floats | None
+    ) -> Floats:
         if self._function is not None:
             errors = as_numbers(self._function(stream.generator, (self.n, reps)), "the errors")[0]
             if errors.shape != (self.n, reps):
                 raise ValueError(
                     f"the errors' function must return the shape it is given, {(self.n, reps)}, not {errors.shape}"
                 )
-            return centres[:, None] + spreads[:, None] * errors
+            return placed(errors, centres, spreads, onto)
         if self._normal or self._family is None:
-            return normal_table().fill(stream, centres, spreads, reps)
+            return normal_table().fill(stream, centres, spreads, reps, onto)
         centre, spread = self._family.standard
         return self._family.fill(
-            stream, centres - spreads * (centre / spread), spreads / spread, reps
+            stream, centres - spreads * (centre / spread), spreads / spread, reps, onto
         )
 
     def _draw(self, stream: Stream, reps: int) -> tuple[Columns, Floats, Floats]:
@@ -170,12 +175,15 @@ class Scenario:
             else self._evaluated(self._mean, "mean", drawn, reps)
         )
         spread = np.sqrt(self._evaluated(self._sigma2, "sigma2", drawn, reps))
-        centres = mean if mean.ndim == spread.ndim == 1 else np.zeros(self.n)
-        y = self._errors(stream, centres, spread if spread.ndim == 1 else np.ones(self.n), reps)
+        zeros = np.zeros(self.n)
         if spread.ndim == 2:
-            y *= spread
-        if centres is not mean:
-            y += mean.reshape(self.n, -1)
+            y = self._errors(stream, zeros, np.ones(self.n), reps, None) * spread + mean.reshape(
+                self.n, -1
+            )
+        elif mean.ndim == 2:
+            y = self._errors(stream, zeros, spread, reps, mean)
+        else:
+            y = self._errors(stream, mean, spread, reps, None)
         return drawn, x, y
 
     @property

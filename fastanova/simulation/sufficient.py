@@ -16,7 +16,7 @@ from .distributions import gamma_table, normal_table
 from .theory import Theory
 
 _TABLE_REPS = 200_000  # from here a table of the chi-square repays building it
-_TILE_VALUES, _MOST_TILE_REPS = 1 << 18, 30_000
+_TILE_VALUES, _MOST_TILE_REPS = 1 << 17, 30_000
 _RESOLVED = 1e-9  # smaller errors, against the mean, would be rounded in rows
 
 

@@ -31,9 +31,9 @@ def noncentral_power(noncentrality: Floats, df: Floats, df_resid: int, alpha: fl
 
     critical = critical_f(alpha, df, np.array(df_resid))
     power = np.asarray(
-        ncf.sf(critical, df, df_resid, np.clip(noncentrality, 1e-300, _SURE_NONCENTRALITY))
+        ncf.sf(critical, df, df_resid, np.clip(noncentrality, 1e-20, _SURE_NONCENTRALITY))
     )
-    # SciPy returns a negative number at 0.
+    # SciPy returns a negative number at 0, and warns just above it.
     return np.where((noncentrality == 0) & ~np.isnan(critical), alpha, power)
 
 

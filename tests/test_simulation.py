@@ -1,0 +1,456 @@
+"""Seeded studies against theory, against each other, and against plain fits of the same draws."""
+
+import json
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from twins import close
+
+import fastanova as fa
+from fastanova.kernels import draws
+from fastanova.kernels.lanes import LANES
+from fastanova.runtime.seeds import Stream
+from fastanova.simulation.distributions import QuantileTable
+
+X = np.linspace(0, 1, 50)
+RARELY = 1e-4  # the chance that a correct distribution fails one of these seeded checks
+WITH_ROWS = {"classical": {}, "rows": lambda data, Y: np.ones(Y.shape[1])}
+
+
+def line(n=50, sigma2=1.0, slope=0.5, **options):
+    return fa.Scenario(
+        "~ x", {"x": np.linspace(0, 1, n)}, beta=[1, slope], sigma2=sigma2, **options
+    )
+
+
+def unbalanced(**options):
+    rng = np.random.default_rng(3)
+    data = {
+        "x": rng.normal(size=40),
+        "a": rng.choice(list("pqr"), 40),
+        "b": rng.choice(list("uv"), 40),
+    }
+    return fa.Scenario(
+        "~ x + a * b", data, **{"beta": {"x": 0.3, "aq": 0.8, "ar:bv": -1}} | options
+    )
+
+
+def within_error(frame, value, expected, mcse):
+    gaps = ((frame[value] - frame[expected]) / frame[mcse]).to_numpy()
+    assert len(gaps)
+    assert (np.abs(gaps) < 4.5).all()
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [stats.norm(), stats.t(3), stats.lognorm(1), stats.cauchy(), stats.triang(0.3), stats.chi2(1)],
+)
+def test_the_kernel_gives_the_quantiles_of_numpys_sfc64(distribution):
+    stream, count = Stream(b"test", 0), 150_000 * LANES
+    bits = np.empty((count // LANES, LANES), dtype=np.uint64)
+    for k in range(LANES):
+        generator = np.random.SFC64()
+        generator.state = generator.state | {"state": {"state": stream.state[:, k].view(np.uint64)}}
+        bits[:, k] = generator.random_raw(len(bits))
+    tails = (bits.view(np.int64).ravel() >> 10 | 1) * 2.0**-54
+    expected = np.where(tails < 0, distribution.ppf(abs(tails)), distribution.isf(abs(tails)))
+    table = QuantileTable(distribution.ppf, distribution.isf)
+    assert np.isnan(table.powers[:, 0]).sum() < 4
+    table.powers[draws.PIECES + 100] = np.nan  # as if a piece had failed
+    close(
+        table.fill(stream, np.array([1.0]), np.array([2.0]), count - 3)[0],
+        1 + 2 * expected[:-3],
+        1e-9,
+        1e-9,
+    )
+
+
+@pytest.mark.parametrize("reps", [20_000, 200_000])
+@pytest.mark.parametrize("methods", [None, WITH_ROWS])
+def test_the_null_distributions(methods, reps):
+    fit = fa.simulate(line(12, 4.0, 0), reps=reps, rng=1, keep=True, methods=methods).replicates(0)
+    for values, law in (
+        (fit.ss_model / 4, stats.chi2(1)),
+        (fit.ss_resid / 4, stats.chi2(10)),
+        (fit.overall.F, stats.f(1, 10)),
+        (fit.anova().p[0], stats.uniform()),
+        (fit.overall.to_frame()["mean"], stats.norm(1, 2 / 12**0.5)),
+    ):
+        assert stats.kstest(values, law.cdf).pvalue > RARELY
+    deciles = [pd.qcut(values, 10) for values in (fit.ss_model, fit.ss_resid)]
+    assert stats.chi2_contingency(pd.crosstab(*deciles)).pvalue > RARELY
+    assert np.unique(fit.ss_resid).size == reps, "no tile may repeat another's stream"
+
+
+def test_means_and_power_agree_with_theory():
+    study = fa.simulate(
+        line, {"n": [8, 50], "sigma2": [0.25, 4], "slope": [0, 1]}, reps=50_000, rng=1, alpha=0.1
+    )
+    tests, estimates = study.tests, study.estimates
+    within_error(tests, "rejection_rate", "exact_power", "rejection_mcse")
+    within_error(tests, "mean_sq", "expected_mean_sq", "mean_sq_mcse")
+    sxx = tests.n.map(lambda n: np.linspace(0, 1, n).var() * n)
+    close(tests.expected_mean_sq, tests.sigma2 + tests.slope**2 * sxx)
+    close(tests.exact_power[tests.slope == 0], 0.1)
+    within_error(estimates[estimates.parameter != "r2"], "mean", "truth", "mean_mcse")
+    slopes, shares = (estimates[estimates.parameter == name] for name in ("x", "r2"))
+    within_error(slopes.assign(level=0.9), "coverage", "level", "coverage_mcse")
+    signal = shares.slope**2 * shares.n.map(lambda n: np.linspace(0, 1, n).var())
+    close(shares.truth, signal / (signal + shares.sigma2))
+
+
+@pytest.mark.parametrize("kind", [1, 2, 3])
+def test_every_type_agrees_with_theory(kind):
+    tests = fa.simulate(unbalanced(), reps=50_000, rng=2, type=kind).tests
+    within_error(tests, "rejection_rate", "exact_power", "rejection_mcse")
+    close(tests.exact_power, [fa.power(unbalanced(), term, type=kind) for term in tests.term])
+    hard = unbalanced(
+        mean=lambda d: d["x"] ** 2, sigma2=lambda d: np.exp(d["x"]), errors=stats.gamma(2)
+    )
+    study = fa.simulate(hard, reps=50_000, rng=2, type=kind)
+    within_error(study.tests, "mean_sq", "expected_mean_sq", "mean_sq_mcse")
+    within_error(study.estimates.query("parameter == 'sigma2'"), "mean", "expected", "mean_mcse")
+    assert study.tests.exact_power.isna().all()
+
+
+@pytest.mark.parametrize("formula", ["~ x + g", "~ 0 + g + x", "~ 0 + x", "~ x + I(2 * x)"])
+def test_the_two_routes_agree_in_distribution(formula):
+    scenario = fa.Scenario(
+        formula, {"x": X, "g": ["a", "b"] * 25}, mean=3 + np.sin(6 * X), sigma2=0.5
+    )
+    fits = [
+        fa.simulate(scenario, reps=30_000, rng=1, keep=True, methods=m).replicates(0)
+        for m in (None, WITH_ROWS)
+    ]
+    assert not np.array_equal(fits[0].r2, fits[1].r2)
+    for measure in (
+        lambda f: f.coef[0],
+        lambda f: f.ss_resid,
+        lambda f: f.r2,
+        lambda f: f.anova().F[0],
+    ):
+        assert stats.ks_2samp(*map(measure, fits)).pvalue > RARELY
+
+
+@pytest.mark.parametrize("reps", [5, 45_001])
+def test_the_row_route_fits_the_rows_of_draw(reps):
+    scenario = line(errors=stats.t(5))
+    data, Y = scenario.draw(reps, rng=4)
+    methods = {
+        "plain": {},
+        "hc": {"cov": "HC1"},
+        "wls": {"weights": 1 + X},
+        "own": lambda d, Y: fa.ols(d["x"], Y),
+    }
+    study = fa.simulate(scenario, reps=reps, rng=4, keep=True, methods=methods)
+    for name, options in (methods | {"own": {}}).items():
+        kept, fit = study.replicates(0, name), fa.ols(data["x"], Y, **options)
+        close([kept.coef, kept.se], [fit.coef, fit.se], atol=1e-13)
+    with pytest.raises(ValueError, match=r"scenario\.draw"):
+        study.replicates(0).residuals()
+
+
+def test_drawn_designs_fit_the_rows_of_draw():
+    data = {
+        "x": stats.expon(),
+        "k": stats.binom(2, 0.3),
+        "g": ["a", "b"] * 10,
+        "unused": stats.uniform(),
+    }
+    scenario = fa.Scenario(
+        "~ poly(x, 2) + factor(k) + g:scale(x)", data, mean=lambda d: d["x"] * (d["g"] == "a")
+    )
+    data, Y = scenario.draw(40_000, rng=5)
+    study = fa.simulate(scenario, reps=40_000, rng=5, keep=True, type=2)
+    lacking = np.array([(data["k"] != level).all(axis=0) for level in range(3)])
+    assert study.estimates.set_index("parameter").failed["(Intercept)"] >= lacking[0].sum()
+    assert study.estimates.set_index("parameter").failed["factor(k)2"] >= lacking[2].sum() > 0
+    for j in (0, np.flatnonzero(lacking[2])[-1], 39_999):
+        with pytest.warns(fa.FitWarning):
+            lone = fa.lm(
+                scenario.formula,
+                {"x": data["x"][:, j], "k": data["k"][:, j], "g": data["g"]},
+                y=Y[:, j],
+            )
+        close(study.replicates(0)[j].anova(2).F, lone.anova(2).F, 1e-8)
+        close(study.replicates(0).coef[1:3, j], lone.coef[1:3], 1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"errors": stats.expon()}])
+@pytest.mark.parametrize("reps", [7, 1001, 70_003])
+def test_the_measures_are_those_of_the_kept_replicates(options, reps):
+    def run(keep):
+        return fa.simulate(
+            lambda slope: line(slope=slope, **options),
+            {"slope": [0, 1]},
+            reps=reps,
+            rng=6,
+            keep=keep,
+        )
+
+    study, fit = run(True), run(True).replicates(1)
+    pd.testing.assert_frame_equal(study.estimates, run(False).estimates, check_exact=True)
+    test, row = study.tests.iloc[2], study.estimates.iloc[5]
+    rate, b, v, (low, high) = (
+        (fit.anova().p < 0.05).mean(),
+        fit.coef[1],
+        fit.se[1] ** 2,
+        fit.confint(),
+    )
+    close(
+        [test.rejection_rate, test.rejection_mcse, test.mean_sq],
+        [rate, (rate * (1 - rate) / reps) ** 0.5, fit.anova().ms.mean()],
+    )
+    cover, spread = ((low[1] <= 1) & (high[1] >= 1)).mean(), b.std(ddof=1)
+    expected = {
+        "mean": (b.mean(), spread / reps**0.5),
+        "bias": (b.mean() - 1, spread / reps**0.5),
+        "empirical_se": (spread, spread / (2 * (reps - 1)) ** 0.5),
+        "model_se": (v.mean() ** 0.5, (v.var(ddof=1) / (4 * reps * v.mean())) ** 0.5),
+        "mse": (((b - 1) ** 2).mean(), stats.sem((b - 1) ** 2)),
+        "coverage": (cover, (cover * (1 - cover) / reps) ** 0.5),
+    }
+    for name, values in expected.items():
+        close([row[name], row[f"{name}_mcse"]], values, 1e-9)
+    close(study.estimates["mean"].iloc[6:], [fit.sigma2.mean(), fit.r2.mean()])
+
+
+def test_unequal_variances_spoil_the_classical_test_but_not_hc3():
+    methods = {"classical": {}, "hc3": {"cov": "HC3"}}
+    tests = fa.simulate(
+        line(sigma2=np.exp(4 * X), slope=0), reps=100_000, rng=7, methods=methods
+    ).tests
+    level = tests[tests.term == "x"].set_index("method").rejection_rate
+    assert level["classical"] > 0.09
+    assert level["hc3"] < 0.06
+
+
+def test_an_omitted_predictor_shows_its_bias():
+    data = {("x", "z"): stats.multivariate_normal([0, 2], [[1, 0.6], [0.6, 1]])}
+    omitting = fa.Scenario(
+        "~ x", data, n=40, beta=[1, 0.5], mean=lambda d: 1 + 0.5 * d["x"] + 2 * d["z"]
+    )
+    study = fa.simulate(
+        omitting, reps=50_000, rng=8, methods={"short": {}, "full": {"formula": "~ x + z"}}
+    )
+    within_error(
+        study.estimates.query("parameter == 'x'").assign(known=[1.2, 0]),
+        "bias",
+        "known",
+        "bias_mcse",
+    )
+    assert study.tests.expected_mean_sq.isna().all()
+    truth = fa.simulate(fa.Scenario("~ x + z", data, n=9, beta=[1, 1, 2]), reps=9).estimates.truth
+    close(truth, [1, 1, 2, 1, 7.4 / 8.4])
+
+
+@pytest.mark.parametrize(
+    ("errors", "law"),
+    [
+        (stats.lognorm(0.5, scale=9), stats.lognorm(0.5)),
+        (stats.norm(5, 3), stats.norm()),
+        (stats.exponnorm(2), stats.exponnorm(2)),
+        (stats.cauchy(7), stats.cauchy()),
+        (lambda rng, shape: rng.uniform(size=shape), stats.uniform()),
+    ],
+)
+def test_errors_are_standardised(errors, law):
+    values = (line(2, 4.0, 0, errors=errors).draw(20_000, rng=9)[1].ravel() - 1) / 2
+    if hasattr(errors, "rvs") and np.isfinite(law.var()):
+        values = values * law.std() + law.mean()
+    assert stats.kstest(values, law.cdf).pvalue > RARELY
+
+
+def test_failed_replicates_are_counted():
+    scenario = fa.Scenario("~ x", {"x": stats.bernoulli(0.5)}, n=4, beta=[0, 0])
+    constant = np.ptp(scenario.draw(4000, rng=10)[0]["x"], axis=0) == 0
+    tests = fa.simulate(scenario, reps=4000, rng=10).tests
+    assert list(tests.failed) == [constant.sum()] * 2
+    within_error(tests.assign(level=0.05), "rejection_rate", "level", "rejection_mcse")
+    assert fa.simulate(line(2), reps=50).tests.rejection_rate.isna().all()
+
+
+def test_a_method_may_be_any_function():
+    groups = np.repeat(list("abc"), [5, 10, 15])
+    methods = {
+        "lm": {},
+        "table": lambda data, Y: fa.lm("~ g", data, y=Y).anova(),
+        "test": lambda data, Y: fa.oneway(Y, data["g"]),
+        "p": lambda data, Y: {"g": stats.f_oneway(Y[:5], Y[5:15], Y[15:]).pvalue},
+        "welch": lambda data, Y: fa.oneway(Y, data["g"], equal_var=False),
+    }
+    scenario = fa.Scenario("~ g", {"g": groups}, mean=0, sigma2=np.where(groups == "a", 9, 1))
+    rates = (
+        fa.simulate(scenario, reps=20_000, rng=11, methods=methods)
+        .tests.groupby("method")
+        .rejection_rate.first()
+    )
+    assert rates["lm"] == rates["table"] == rates["test"] == rates["p"] > 0.15
+    assert rates["welch"] < 0.07
+
+
+@pytest.mark.parametrize("reps", [20, 500, 70_000])
+@pytest.mark.parametrize("errors", ["normal", stats.t(4)])
+def test_a_seed_fixes_every_bit_whatever_the_threads_or_the_grid(reps, errors):
+    def run(threads, **grid):
+        with fa.config(threads=threads):
+            study = fa.simulate(line, grid | {"errors": [errors]}, reps=reps, rng=12)
+        return [
+            frame.query("n == 20 and slope == 1").reset_index(drop=True)
+            for frame in (study.tests, study.estimates)
+        ]
+
+    slopes = np.arange(40 if reps < 1000 else 3)
+    for alone, among in zip(
+        run(1, n=[20], slope=[1.0]), run(3, slope=slopes, n=[9, 20]), strict=True
+    ):
+        pd.testing.assert_frame_equal(
+            alone, among, check_exact=True, check_dtype=False, check_like=True
+        )
+    assert (
+        fa.simulate(line(), rng=1).estimates["mean"][0]
+        != fa.simulate(line(), rng=2).estimates["mean"][0]
+    )
+
+
+def test_memory_does_not_grow_with_reps():
+    peaks = []
+    for reps in (300_000, 300_000, 6_000_000):
+        tracemalloc.start()
+        with fa.config(threads=1):
+            fa.simulate(line(), reps=reps)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 1e6
+
+
+def test_a_grid_may_list_its_scenarios():
+    points = [{"n": 10, "errors": stats.t(5)}, {"n": 20, "errors": "normal"}]
+    for grid in (points, pd.DataFrame(points)):
+        study = fa.simulate(line, grid, reps=100, rng=1)
+        assert list(study.grid.errors) == ["t(5)", "normal"]
+        assert "t(5)" in str(study)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(study)).tests, study.tests)
+
+
+def test_power_equals_r(reference):
+    extras = json.loads((reference / "r" / "extras.json").read_text())
+
+    def groups(n, groups, between_var, within_var, **_):
+        means = np.arange(groups) * (between_var / np.arange(groups).var(ddof=1)) ** 0.5
+        return fa.Scenario(
+            "~ factor(g)",
+            {"g": np.arange(groups).repeat(n)},
+            mean=means.repeat(n),
+            sigma2=within_var,
+        )
+
+    def regression(v, u, f2, **_):
+        x = np.random.default_rng(0).normal(size=(u + v + 1, u))
+        return fa.Scenario(
+            "~ .", pd.DataFrame(x).add_prefix("x"), mean=stats.zscore(x[:, 0]) * f2**0.5
+        )
+
+    for make, cases in ((groups, extras["power_anova_test"]), (regression, extras["pwr_f2_test"])):
+        for case in cases:
+            given = case["given"] | {case["solve_for"]: case["value_tight"]}
+            if case["solve_for"] in ("n", "v"):
+                found = fa.sample_size(
+                    lambda n: make(n, **case["given"]),
+                    "overall",
+                    given["power"],
+                    given["sig_level"],
+                )  # noqa: B023
+                assert found == np.ceil(case["value_tight"])
+            else:
+                close(fa.power(make(**given), "overall", given["sig_level"]), given["power"], 1e-8)
+                tests = fa.simulate(
+                    make(**given), reps=50_000, rng=1, alpha=given["sig_level"]
+                ).tests.tail(1)
+                within_error(
+                    tests.assign(r=given["power"]), "rejection_rate", "r", "rejection_mcse"
+                )
+
+
+def test_power_and_sample_size():
+    critical, shift = stats.t.isf(0.025, 48), 0.5 * (X.var() * 50) ** 0.5
+    close(
+        fa.power(line(), "x"),
+        stats.nct.sf(critical, 48, shift) + stats.nct.cdf(-critical, 48, shift),
+        1e-9,
+    )
+    close([fa.power(line(slope=slope), "x") for slope in (0, 1e-9, 22, 1e12)], [0.05, 0.05, 1, 1])
+    n = fa.sample_size(line, "x", power=0.9, alpha=0.01)
+    assert fa.power(line(n - 1), "x", 0.01) < 0.9 <= fa.power(line(n), "x", 0.01)
+
+
+REFUSED = {
+    "errors are not normal. Use fastanova.simulate": lambda: fa.power(line(errors=stats.t(5)), "x"),
+    "no single positive error variance": lambda: fa.sample_size(
+        lambda n: line(n, np.arange(1, n + 1)), "x"
+    ),
+    "does not contain its true mean": lambda: fa.power(line(mean=X**2), "x"),
+    "drawn afresh": lambda: fa.power(
+        fa.Scenario("~ x", {"x": stats.norm()}, n=9, beta=[0, 1]), "x"
+    ),
+    "has no effect": lambda: fa.sample_size(lambda n: line(n, slope=0), "x"),
+    "no residual df": lambda: fa.power(line(2), "x"),
+    r"2 finite numbers, for \(Intercept\), x": lambda: fa.Scenario("~ x", {"x": X}, beta=[1]),
+    "no coefficient. Did you mean 'x'": lambda: fa.Scenario("~ x", {"x": X}, beta={"X": 1}),
+    "as beta=": lambda: fa.Scenario("~ x", {"x": X}),
+    "give n": lambda: fa.Scenario("~ x", {"x": stats.norm()}, mean=0),
+    "has 50 rows, but the scenario has 9": lambda: fa.Scenario("~ x", {"x": X}, mean=0, n=9),
+    "must be complete": lambda: fa.Scenario("~ x", {"x": [1, 2, None]}, mean=0),
+    "draws 3": lambda: fa.Scenario(
+        "~ x", {("x", "z"): stats.multivariate_normal([0, 0, 0])}, mean=0, n=9
+    ),
+    "not negative": lambda: line(sigma2=-1),
+    "one for each of 50 rows": lambda: line(sigma2=[1, 2]),
+    "errors must be 'normal'": lambda: line(errors="t"),
+    "must be a frozen": lambda: line(errors=stats.norm),
+    "not valid": lambda: line(errors=stats.t(-1)),
+    "return the shape": lambda: line(errors=lambda rng, shape: rng.normal(size=shape[0])).draw(3),
+    "reps must be": lambda: fa.simulate(line(), reps=0),
+    "a grid needs a function": lambda: fa.simulate(line(), {"n": [5]}),
+    "not empty": lambda: fa.simulate(line, {"n": []}),
+    "'mean' is reserved": lambda: fa.simulate(line, {"mean": [0]}),
+    "'r2' is reserved": lambda: fa.simulate(fa.Scenario("~ r2", {"r2": X}, mean=0)),
+    "unknown option 'covv'": lambda: fa.simulate(line(), methods={"a": {"covv": "HC3"}}),
+    "returned 1 results for 99": lambda: fa.simulate(
+        line(), reps=99, methods={"a": lambda d, Y: [0.5]}
+    ),
+    "read-only": lambda: fa.simulate(line(), methods={"a": lambda d, Y: Y.fill(0)}),
+    "keep=True": lambda: fa.simulate(line(), reps=9).replicates(0),
+    "Use keep=False": lambda: fa.simulate(line(), reps=1e11, keep=True),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_bad_call_names_its_cause(message):
+    with pytest.raises((ValueError, TypeError, MemoryError), match=message):
+        REFUSED[message]()
+
+
+def test_plots():
+    import matplotlib
+
+    matplotlib.use("agg")
+    from matplotlib import pyplot
+
+    study = fa.simulate(
+        line, {"n": [10, 20, 40], "sigma2": [0.5, 2]}, reps=20_000, rng=1, keep=True
+    )
+    ax = study.plot("power")
+    assert (ax.get_xlabel(), len(ax.containers)) == ("n", 2)
+    exact = study.tests.query("term == 'x' and sigma2 == 2").exact_power
+    assert any(np.array_equal(drawn.get_ydata(), exact) for drawn in ax.lines)
+    assert [len(ax.containers) for ax in study.plot("variance")] == [3, 3]
+    for ax in study.plot("distributions", scenario=5):
+        heights, edges, _ = ax.patches[0].get_data()
+        density = np.interp((edges[1:] + edges[:-1]) / 2, *ax.lines[0].get_data())
+        assert np.abs(heights - density)[1:].mean() < 0.02 * density.max()
+    pyplot.close("all")
