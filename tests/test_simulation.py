@@ -54,7 +54,7 @@ def test_the_kernel_gives_the_quantiles_of_numpys_sfc64(distribution):
     bits = np.empty((count // LANES, LANES), dtype=np.uint64)
     for k in range(LANES):
         generator = np.random.SFC64()
-        generator.state = generator.state | {"state": {"state": stream.state[:, k].view(np.uint64)}}
+        generator.state = generator.state | {"state": {"state": stream.state.view(np.uint64)[:, k]}}
         bits[:, k] = generator.random_raw(len(bits))
     tails = (bits.view(np.int64).ravel() >> 10 | 1) * 2.0**-54
     expected = np.where(tails < 0, distribution.ppf(abs(tails)), distribution.isf(abs(tails)))
@@ -364,7 +364,7 @@ def test_power_equals_r(reference):
                     "overall",
                     given["power"],
                     given["sig_level"],
-                )  # noqa: B023
+                )
                 assert found == np.ceil(case["value_tight"])
             else:
                 close(fa.power(make(**given), "overall", given["sig_level"]), given["power"], 1e-8)

@@ -6,14 +6,17 @@ draws costs a few instructions.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .jit import Floats, Ints, kernel
+from .gram import Quad
+from .jit import Floats, Ints, inlined, kernel
 from .lanes import (
     ALL_LANES,
     EXPONENT_BIAS,
-    I64,
     INTEGERS,
     LANES,
     MANTISSA_BITS,
@@ -26,7 +29,6 @@ from .lanes import (
     present,
     set_bits,
     store,
-    vector_pointer,
     where,
 )
 from .pieces import evaluate, locate_piece
@@ -36,19 +38,23 @@ OCTAVES, PIECE_BITS = 20, 3
 PIECES = OCTAVES << PIECE_BITS  # for each tail; they cover probabilities up to a half
 _FIRST_PIECE = float((EXPONENT_BIAS - 1 - OCTAVES) << PIECE_BITS)
 _WARM_UP = 12
+RUN = 256
 
 
 @intrinsic
 def _next_tail(_: Any, state: Any) -> Typed:
-    """Advance the (4, LANES) state. Returns uniform tail probabilities, negative if lower."""
+    """Uniform tail probabilities, negative for the lower tail, and the next state.
 
-    def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    The state is four words a lane, whose bits are carried as floats.
+    """
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def constant(value: int) -> Any:
             return ir.Constant(INTEGERS, value)
 
-        places = [vector_pointer(context, builder, state, values[0], [I64(k)]) for k in range(4)]
-        places = [builder.bitcast(place, INTEGERS.as_pointer()) for place in places]
-        a, b, c, counter = (builder.load(place, align=8) for place in places)
+        a, b, c, counter = (
+            builder.bitcast(word, INTEGERS) for word in cgutils.unpack_tuple(builder, values[0])
+        )
         result = builder.add(builder.add(a, b), counter)
         turned = builder.or_(builder.shl(c, constant(24)), builder.lshr(c, constant(40)))
         following = (
@@ -57,27 +63,44 @@ def _next_tail(_: Any, state: Any) -> Typed:
             builder.add(turned, result),
             builder.add(counter, constant(1)),
         )
-        for place, value in zip(places, following, strict=True):
-            builder.store(value, place, align=8)
         odd = builder.or_(builder.ashr(result, constant(10)), constant(1))
-        return builder.fmul(builder.sitofp(odd, VECTOR), ir.Constant(VECTOR, 2.0**-54))
+        tail = builder.fmul(builder.sitofp(odd, VECTOR), ir.Constant(VECTOR, 2.0**-54))
+        words = context.make_tuple(
+            builder, state, [builder.bitcast(word, VECTOR) for word in following]
+        )
+        return context.make_tuple(builder, signature.return_type, [tail, words])
 
-    return lanes_type(state), codegen
+    return types.Tuple([lanes_type, state])(state), codegen
+
+
+@inlined
+def _load_state(state: Floats) -> Quad:
+    return load(state, 0), load(state, 1), load(state, 2), load(state, 3)
+
+
+@inlined
+def _store_state(words: Quad, state: Floats) -> None:
+    for k in range(4):
+        store(words[k], state, k)
 
 
 @kernel
-def warm_up(state: Ints) -> None:
+def warm_up(state: Floats) -> None:
+    words = _load_state(state)
     for _ in range(_WARM_UP):
-        _next_tail(state)
+        words = _next_tail(words)[1]
+    _store_state(words, state)
 
 
 @kernel
 def fill_draws(
-    state: Ints,
+    state: Floats,
     powers: Floats,
     centres: Floats,
     spreads: Floats,
     add: bool,
+    work: Floats,
+    places: Ints,
     out: Floats,
     missed: Floats,
 ) -> int:
@@ -85,27 +108,38 @@ def fill_draws(
 
     ``powers`` has the lower tail's pieces, then the upper's, then a row of NaN. A draw whose
     piece is NaN counts as 0, and its flat position and signed tail probability go to a row of
-    ``missed``. Returns how many did.
+    ``missed``. Returns how many did. ``work`` (2, RUN) and ``places`` (RUN,) are scratch.
     """
-    misses, count = 0, out.shape[1]
+    misses, count, words = 0, out.shape[1], _load_state(state)
     for i in range(out.shape[0]):
         centre, spread = centres[i], spreads[i]
-        for j in range(0, count, LANES):
-            tail = _next_tail(state)
-            bits, position = locate_piece(abs(tail), MANTISSA_BITS - PIECE_BITS)
-            rows = bits - where(tail < 0.0, _FIRST_PIECE, _FIRST_PIECE - PIECES)
-            draw = evaluate(powers, where(bits < _FIRST_PIECE, 2 * PIECES, rows), position)
-            known = set_bits(present(draw))
-            if known == ALL_LANES and j + LANES <= count:
-                value = fma(draw, spread, centre)
-                store(value + load(out, i, j) if add else value, out, i, j)
-                continue
-            value = fma(where(present(draw), draw, 0.0), spread, centre)
-            for k in range(min(LANES, count - j)):
-                out[i, j + k] = lane(value, k) + (out[i, j + k] if add else 0.0)
-                if not known >> k & 1:
-                    missed[misses, 0], missed[misses, 1] = i * count + j + k, lane(tail, k)
-                    misses += 1
+        for first in range(0, count, RUN):
+            stop = min(first + RUN, count)
+            # Two short loops keep more vectors in flight than one long one.
+            for j in range(0, stop - first, LANES):
+                tail, words = _next_tail(words)
+                bits, position = locate_piece(abs(tail), MANTISSA_BITS - PIECE_BITS)
+                rows = bits - where(tail < 0.0, _FIRST_PIECE, _FIRST_PIECE - PIECES)
+                store(tail, work, 0, j)
+                store(position, work, 1, j)
+                store(where(bits < _FIRST_PIECE, 2 * PIECES, rows), places, j)
+            for j in range(first, stop, LANES):
+                draw = evaluate(powers, places[np.uint64(j - first) :], load(work, 1, j - first))
+                known = set_bits(present(draw))
+                if known == ALL_LANES and j + LANES <= count:
+                    value = fma(draw, spread, centre)
+                    store(value + load(out, i, j) if add else value, out, i, j)
+                    continue
+                value = fma(where(present(draw), draw, 0.0), spread, centre)
+                for k in range(min(LANES, count - j)):
+                    out[i, j + k] = lane(value, k) + (out[i, j + k] if add else 0.0)
+                    if not known >> k & 1:
+                        missed[misses, 0], missed[misses, 1] = (
+                            i * count + j + k,
+                            work[0, j - first + k],
+                        )
+                        misses += 1
+    _store_state(words, state)
     return misses
 
 

@@ -335,6 +335,8 @@ def store(_: Any, vector: Any, array: Any, *index: Any) -> Typed:
     def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
         place = cgutils.unpack_tuple(builder, values[2])
         [value] = _promoted(context, builder, [vector], values[:1], lanes_type)
+        if array.dtype == types.int64:
+            value = builder.bitcast(builder.fptosi(value, INTEGERS), VECTOR)
         builder.store(value, vector_pointer(context, builder, array, values[1], place), align=8)
         return context.get_dummy_value()
 
@@ -362,15 +364,20 @@ def cell(_: Any, array: Any, row: Any, column: Any) -> Typed:
 
 @intrinsic
 def load_transposed(_: Any, table: Any, rows: Any, column: Any) -> Typed:
-    """A tuple of vectors: lane k of the j-th is ``table[rows[k], column + j]``."""
+    """A tuple of vectors: lane k of the j-th is ``table[rows[k], column + j]``.
+
+    ``rows`` is a vector or, which is quicker, an array of integers.
+    """
 
     def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        # Going through memory is quicker than extracting lanes; atomic loads keep it so.
-        positions = cgutils.alloca_once_value(builder, builder.fptosi(values[1], INTEGERS))
-        positions = builder.bitcast(positions, I64.as_pointer())
+        if rows == lanes_type:
+            whole = builder.fptosi(values[1], INTEGERS)
+            positions = [builder.extract_element(whole, I32(k)) for k in range(LANES)]
+        else:
+            data = context.make_array(rows)(context, builder, values[1]).data
+            positions = [builder.load(cgutils.gep(builder, data, k)) for k in range(LANES)]
         square = []
-        for k in range(LANES):
-            row = builder.load_atomic(cgutils.gep(builder, positions, k), "monotonic", 8)
+        for row in positions:
             place = [row, values[2]]
             pointer = vector_pointer(context, builder, table, values[0], place)
             square.append(builder.load(pointer, align=8))

@@ -6,7 +6,7 @@ Pieces then shrink in proportion towards zero, which suits power laws and tails.
 import numpy as np
 
 from .jit import Floats, inlined
-from .lanes import LANES, Lanes, fma, leading_bits, load_transposed, splat, trailing_bits
+from .lanes import LANES, Lanes, fma, leading_bits, load_transposed, trailing_bits
 
 TERMS = 8
 NODES = np.cos(np.pi * (np.arange(TERMS) + 0.5) / TERMS)  # Chebyshev's, in [-1, 1]
@@ -21,9 +21,10 @@ def locate_piece(value: Lanes, dropped: int) -> tuple[Lanes, Lanes]:
 
 @inlined
 def evaluate(powers: Floats, rows: Lanes, position: Lanes) -> Lanes:
-    value = splat(0.0)
-    for part in range(TERMS - LANES, -1, -LANES):
-        coefficients = load_transposed(powers, rows, part)
-        for k in range(LANES):
-            value = fma(value, position, coefficients[LANES - 1 - k])
-    return value
+    """By Estrin's scheme, whose chain of dependent steps is short."""
+    square = position * position
+    low = load_transposed(powers, rows, 0)
+    high = low if LANES == TERMS else load_transposed(powers, rows, LANES)
+    first = fma(fma(low[3], position, low[2]), square, fma(low[1], position, low[0]))
+    second = fma(fma(high[-1], position, high[-2]), square, fma(high[-3], position, high[-4]))
+    return fma(second, square * square, first)

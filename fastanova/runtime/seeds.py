@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.draws import warm_up
-from ..kernels.jit import Ints
+from ..kernels.jit import Floats, scratch
 from ..kernels.lanes import LANES
 
 
@@ -56,9 +56,10 @@ class Stream:
         self._hash = hashlib.shake_256(key + tile.to_bytes(8, "little"))
 
     @cached_property
-    def state(self) -> Ints:
+    def state(self) -> Floats:
         words = np.frombuffer(self._hash.digest(32 + 32 * LANES), np.int64, offset=32)
-        state = words.reshape(4, LANES).copy()
+        state = scratch(4, LANES)
+        state.view(np.int64)[:] = words.reshape(4, LANES)
         warm_up(state)
         return state
 

@@ -6,8 +6,8 @@ settings never change a result, and are short, so that Ctrl-C is soon heard.
 """
 
 import sys
+import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -68,21 +68,21 @@ def map_tiles(
         return
     chosen = settings.current()
     threads = min(chosen.threads, tiles, max(1, chosen.memory // max(1, _bytes_in(work))))
-    waiting = deque(range(tiles))
+    waiting, lock, stopped = iter(range(tiles)), threading.Lock(), threading.Event()
     progress = _Progress(tiles, chosen.progress)
 
     def drain(work: Work, report: bool) -> None:
         try:
-            while True:
-                try:
-                    tile = waiting.popleft()
-                except IndexError:
+            while not stopped.is_set():
+                with lock:
+                    tile = next(waiting, None)
+                if tile is None:
                     return
                 task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
                 if report:
                     progress.show(tile + 1)
         finally:
-            waiting.clear()  # an error or an interrupt stops the other threads too
+            stopped.set()  # an error or an interrupt stops the other threads too
 
     with ThreadPoolExecutor(threads) as pool:
         helpers = [pool.submit(lambda: drain(new_work(), False)) for _ in range(threads - 1)]

@@ -14,7 +14,6 @@ from ..model.stats import Stats
 from ..runtime.seeds import Stream
 from . import sufficient
 from .methods import (
-    R2,
     SIGMA2,
     Method,
     Tallies,
@@ -25,17 +24,16 @@ from .methods import (
     tally_result,
 )
 from .predictors import Predictors
-from .scenario import Scenario, tiles_of
+from .scenario import Scenario, Tiling
 from .theory import Theory
 
 
 class Task(NamedTuple):
-    """One tile of each of some members, fitted as one batch."""
+    """Some members, whose tiles of one number are fitted as one batch."""
 
     cohort: "Cohort"
     members: list[int]
-    tile: int
-    count: int
+    tiling: Tiling
     from_rows: bool
 
 
@@ -115,19 +113,20 @@ class Cohort:
             )
             together = 1 if alone else max(1, size // self.reps)
             for start in range(0, len(members), together):
-                for tile, count in tiles_of(self.reps, size):
-                    yield Task(self, members[start : start + together], tile, count, from_rows)
+                yield Task(
+                    self, members[start : start + together], Tiling(self.reps, size), from_rows
+                )
 
     def known(self, member: int) -> dict[str, float]:
         """The truths that a user's fit is judged by. Its own R squared need not be the scenario's."""
         position = next(k for k, method in enumerate(self.methods) if method.function)
-        names = (*self.model.design.coef_names, SIGMA2, R2)
-        return dict(zip(names, self.truths[position][member], strict=True))
+        names = (*self.model.design.coef_names, SIGMA2)
+        return dict(zip(names, self.truths[position][member, :-1], strict=True))
 
-    def run(self, task: Task) -> list[tuple[Tallies, Fit | None]]:
+    def run(self, task: Task, tile: int) -> list[tuple[Tallies, Fit | None]]:
         """Each method's tallies, with a segment for each member, and its fit."""
-        members, count = task.members, task.count
-        streams = [Stream(self.keys[member], task.tile) for member in members]
+        members, count = task.members, task.tiling.reps_in(tile)
+        streams = [Stream(self.keys[member], tile) for member in members]
         bounds, results = np.arange(len(members) + 1) * count, []
         fits: dict[tuple[int, str, int], Stats] = {}
         if task.from_rows:

@@ -55,7 +55,15 @@ class QuantileTable:
         out = np.empty((centres.size, count)) if onto is None else onto
         missed = np.empty((out.size, 2))
         misses = draws.fill_draws(
-            stream.state, self.powers, centres, spreads, onto is not None, out, missed
+            stream.state,
+            self.powers,
+            centres,
+            spreads,
+            onto is not None,
+            scratch(2, draws.RUN),
+            scratch(draws.RUN, dtype=np.int64),
+            out,
+            missed,
         )
         if misses:
             places, tails = missed[:misses, 0].astype(np.int64), missed[:misses, 1]

@@ -1,5 +1,6 @@
 """``simulate``: run a grid of scenarios, tile by tile."""
 
+import bisect
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -83,20 +84,26 @@ class _Collector:
         self.kept: dict[tuple[Cohort, int, int], list[Fit]] = {}
         self._waiting: dict[int, list[tuple[Tallies, Fit | None]]] = {}
         self._next, self._lock = 0, threading.Lock()
+        self._firsts = list(itertools.accumulate((task.tiling.tiles for task in tasks), initial=0))
+        self.tiles = self._firsts[-1]
+
+    def _locate(self, position: int) -> tuple[Task, int]:
+        k = bisect.bisect_right(self._firsts, position) - 1
+        return self.tasks[k], position - self._firsts[k]
 
     def run(self, start: int, stop: int) -> None:
         token = SILENT.set(True)
         try:
             for position in range(start, stop):
-                task = self.tasks[position]
+                task, tile = self._locate(position)
                 with config(threads=1, progress=False):
-                    results = task.cohort.run(task)
+                    results = task.cohort.run(task, tile)
                 with self._lock:
                     self._waiting[position] = (
                         results if self.keep else [(tallies, None) for tallies, _ in results]
                     )
                     while self._next in self._waiting:
-                        self._merge(self.tasks[self._next], self._waiting.pop(self._next))
+                        self._merge(self._locate(self._next)[0], self._waiting.pop(self._next))
                         self._next += 1
         finally:
             SILENT.reset(token)
@@ -122,7 +129,7 @@ class _Collector:
                 if fit is not None:
                     stats: Stats = fit._stats
                     if len(task.members) > 1:
-                        stats = stats.take(np.arange(task.count) + segment * task.count)
+                        stats = stats.take(np.arange(task.tiling.reps) + segment * task.tiling.reps)
                     stats = stats if task.from_rows else sufficient.about_own_means(stats)
                     self.kept.setdefault(key, []).append(fit_of(fit._design, stats, fit.cov))
 
@@ -229,7 +236,7 @@ def simulate(
     if keep:
         _require_room(cohorts, reps)
     collector = _Collector([task for cohort in cohorts for task in cohort.tasks()], keep)
-    map_ranges(collector.run, len(collector.tasks), 1)
+    map_ranges(collector.run, collector.tiles, 1)
     outcomes = [
         [collector.outcome(*places[k], method) for method in range(len(chosen))]
         for k in range(len(points))

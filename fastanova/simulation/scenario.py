@@ -1,8 +1,8 @@
 """``Scenario``: a model to fit, and the truth that its responses are drawn from."""
 
 import numbers
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..runtime.seeds import Stream, describe, root_key
 from .distributions import is_distribution, normal_table, placed, univariate
 from .predictors import Columns, read_predictors
 
-_TILE_CELLS, _MOST_TILE_REPS = 1 << 20, 30_000
+_TILE_CELLS, _MOST_TILE_REPS = 1 << 21, 60_000
 
 Values = Floats | Callable[[Any], Any]
 
@@ -27,10 +27,18 @@ def require_reps(reps: Any) -> int:
     return int(float(reps))
 
 
-def tiles_of(reps: int, size: int) -> Iterator[tuple[int, int]]:
-    """Each tile's number and its replicates. No tile of several is shorter than ``size``."""
-    count = max(1, reps // size)
-    return ((tile, size if tile < count - 1 else reps - tile * size) for tile in range(count))
+class Tiling(NamedTuple):
+    """``reps`` replicates in tiles of ``size``. The last takes the remainder."""
+
+    reps: int
+    size: int
+
+    @property
+    def tiles(self) -> int:
+        return max(1, self.reps // self.size)
+
+    def reps_in(self, tile: int) -> int:
+        return self.size if tile < self.tiles - 1 else self.reps - tile * self.size
 
 
 class Scenario:
@@ -212,7 +220,9 @@ class Scenario:
             np.empty((self.n, reps)),
             0,
         )
-        for tile, count in tiles_of(reps, self._tile_reps):
+        tiling = Tiling(reps, self._tile_reps)
+        for tile in range(tiling.tiles):
+            count = tiling.reps_in(tile)
             drawn, _, y[:, start : start + count] = self._draw(Stream(key, tile), count)
             for name, values in drawn.items():
                 columns[name][:, start : start + count] = values
