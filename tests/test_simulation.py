@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,6 @@ from twins import close
 
 import fastanova as fa
 from fastanova.kernels import draws
-from fastanova.kernels.lanes import LANES
 from fastanova.runtime.seeds import Stream
 from fastanova.simulation.distributions import QuantileTable
 
@@ -50,9 +50,9 @@ def within_error(frame, value, expected, mcse):
     [stats.norm(), stats.t(3), stats.lognorm(1), stats.cauchy(), stats.triang(0.3), stats.chi2(1)],
 )
 def test_the_kernel_gives_the_quantiles_of_numpys_sfc64(distribution):
-    stream, count = Stream(b"test", 0), 150_000 * LANES
-    bits = np.empty((count // LANES, LANES), dtype=np.uint64)
-    for k in range(LANES):
+    stream, count = Stream(b"test", 0), 150_000 * draws.GENERATORS
+    bits = np.empty((count // draws.GENERATORS, draws.GENERATORS), dtype=np.uint64)
+    for k in range(draws.GENERATORS):
         generator = np.random.SFC64()
         generator.state = generator.state | {"state": {"state": stream.state.view(np.uint64)[:, k]}}
         bits[:, k] = generator.random_raw(len(bits))
@@ -360,7 +360,7 @@ def test_power_equals_r(reference):
             given = case["given"] | {case["solve_for"]: case["value_tight"]}
             if case["solve_for"] in ("n", "v"):
                 found = fa.sample_size(
-                    lambda n: make(n, **case["given"]),
+                    partial(make, **case["given"]),
                     "overall",
                     given["power"],
                     given["sig_level"],

@@ -76,9 +76,9 @@ def require_same_index(**inputs: Any) -> None:
 def factorised(values: Any) -> Categories:
     """Code the distinct values in sorted order."""
     if isinstance(values, np.ma.MaskedArray):
-        seen, codes = factorised(values.compressed()), np.full(values.size, -1, dtype=np.int32)
-        codes[~np.ma.getmaskarray(values)] = seen.codes
-        return Categories(codes, seen.levels)
+        rest, codes = factorised(values.compressed()), np.full(values.size, -1, dtype=np.int32)
+        codes[~np.ma.getmaskarray(values)] = rest.codes
+        return Categories(codes, rest.levels)
     if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.size:
         least = int(values.min())
         if int(values.max()) - least < min(_DENSE_RANGE * values.size, 2**31 - 1):
@@ -87,8 +87,8 @@ def factorised(values: Any) -> Categories:
             ranks = np.cumsum(seen, dtype=np.int32) - 1
             return Categories(ranks[offsets], np.flatnonzero(seen) + least)
     if isinstance(values, np.ndarray) and values.dtype.kind == "U":
-        levels, codes = np.unique(values, return_inverse=True)
-        return Categories(codes.astype(np.int32), levels.astype(object))
+        texts, places = np.unique(values, return_inverse=True)
+        return Categories(places.astype(np.int32), texts.astype(object))
     import pandas as pd
 
     codes, found = pd.factorize(values, sort=True)
@@ -244,7 +244,7 @@ def as_categories(column: Column) -> Categories:
 def numbers_of(column: Column, what: str) -> NDArray[Any]:
     """A column's numbers, where true and false count as 1 and 0."""
     if isinstance(column, np.ma.MaskedArray):
-        return column.astype(np.float64).filled(np.nan)
+        return np.where(column.mask, np.nan, column.data)
     if isinstance(column, np.ndarray):
         return column
     if isinstance(column, Unusable):

@@ -12,8 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .gram import Quad
-from .jit import Floats, Ints, inlined, kernel
+from .jit import Floats, Ints, kernel
 from .lanes import (
     ALL_LANES,
     EXPONENT_BIAS,
@@ -37,7 +36,7 @@ from .views import View, offset_of, read, read_lanes
 OCTAVES, PIECE_BITS = 20, 3
 PIECES = OCTAVES << PIECE_BITS  # for each tail; they cover probabilities up to a half
 _FIRST_PIECE = float((EXPONENT_BIAS - 1 - OCTAVES) << PIECE_BITS)
-_WARM_UP = 12
+GENERATORS = 8  # whatever the width of a vector, so that every processor draws alike
 RUN = 256
 
 
@@ -73,23 +72,21 @@ def _next_tail(_: Any, state: Any) -> Typed:
     return types.Tuple([lanes_type, state])(state), codegen
 
 
-@inlined
-def _load_state(state: Floats) -> Quad:
-    return load(state, 0), load(state, 1), load(state, 2), load(state, 3)
-
-
-@inlined
-def _store_state(words: Quad, state: Floats) -> None:
-    for k in range(4):
-        store(words[k], state, k)
-
-
 @kernel
-def warm_up(state: Floats) -> None:
-    words = _load_state(state)
-    for _ in range(_WARM_UP):
-        words = _next_tail(words)[1]
-    _store_state(words, state)
+def fill_tails(state: Floats, count: int, tails: Floats) -> None:
+    """Draw in turn from each of the (4, GENERATORS) state's generators, in whole rounds."""
+    for first in range(0, GENERATORS, LANES):
+        words = (
+            load(state, 0, first),
+            load(state, 1, first),
+            load(state, 2, first),
+            load(state, 3, first),
+        )
+        for j in range(0, count, GENERATORS):
+            tail, words = _next_tail(words)
+            store(tail, tails, j + first)
+        for k in range(4):
+            store(words[k], state, k, first)
 
 
 @kernel
@@ -110,17 +107,17 @@ def fill_draws(
     piece is NaN counts as 0, and its flat position and signed tail probability go to a row of
     ``missed``. Returns how many did. ``work`` (2, RUN) and ``places`` (RUN,) are scratch.
     """
-    misses, count, words = 0, out.shape[1], _load_state(state)
+    misses, count = 0, out.shape[1]
     for i in range(out.shape[0]):
         centre, spread = centres[i], spreads[i]
         for first in range(0, count, RUN):
             stop = min(first + RUN, count)
-            # Two short loops keep more vectors in flight than one long one.
+            # Short loops keep more vectors in flight than one long one.
+            fill_tails(state, stop - first, work[0])
             for j in range(0, stop - first, LANES):
-                tail, words = _next_tail(words)
+                tail = load(work, 0, j)
                 bits, position = locate_piece(abs(tail), MANTISSA_BITS - PIECE_BITS)
                 rows = bits - where(tail < 0.0, _FIRST_PIECE, _FIRST_PIECE - PIECES)
-                store(tail, work, 0, j)
                 store(position, work, 1, j)
                 store(where(bits < _FIRST_PIECE, 2 * PIECES, rows), places, j)
             for j in range(first, stop, LANES):
@@ -139,7 +136,6 @@ def fill_draws(
                             work[0, j - first + k],
                         )
                         misses += 1
-    _store_state(words, state)
     return misses
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.draws import warm_up
+from ..kernels.draws import GENERATORS, fill_tails
 from ..kernels.jit import Floats, scratch
-from ..kernels.lanes import LANES
+
+_WARM_UP = 12 * GENERATORS
 
 
 def root_key(rng: Any) -> bytes:
@@ -57,10 +58,10 @@ class Stream:
 
     @cached_property
     def state(self) -> Floats:
-        words = np.frombuffer(self._hash.digest(32 + 32 * LANES), np.int64, offset=32)
-        state = scratch(4, LANES)
-        state.view(np.int64)[:] = words.reshape(4, LANES)
-        warm_up(state)
+        words = np.frombuffer(self._hash.digest(32 + 32 * GENERATORS), np.int64, offset=32)
+        state = scratch(4, GENERATORS)
+        state.view(np.int64)[:] = words.reshape(4, GENERATORS)
+        fill_tails(state, _WARM_UP, np.empty(_WARM_UP))
         return state
 
     @cached_property

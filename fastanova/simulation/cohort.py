@@ -118,7 +118,7 @@ class Cohort:
                 )
 
     def known(self, member: int) -> dict[str, float]:
-        """The truths that a user's fit is judged by. Its own R squared need not be the scenario's."""
+        """The truths to judge a user's fit by. Its R squared need not be the scenario's."""
         position = next(k for k, method in enumerate(self.methods) if method.function)
         names = (*self.model.design.coef_names, SIGMA2)
         return dict(zip(names, self.truths[position][member, :-1], strict=True))

@@ -12,7 +12,7 @@ from ..kernels.pieces import NODES, NODES_TO_POWERS, TERMS
 from ..runtime.seeds import Stream
 
 _TOLERANCE = 1e-9  # of a piece's error, against the interquartile range or the value
-_Quantile = Callable[[Floats], Floats]
+_Quantile = Callable[[Floats], Any]
 
 
 class QuantileTable:
@@ -110,7 +110,7 @@ class Univariate:
 
         family = self.frozen.dist
         # SciPy's fallback finds each quantile by root finding, which is too slow to tabulate.
-        if isinstance(family, rv_continuous) and type(family)._ppf is not rv_continuous._ppf:  # type: ignore[attr-defined]
+        if isinstance(family, rv_continuous) and type(family)._ppf is not rv_continuous._ppf:
             return QuantileTable(self.frozen.ppf, self.frozen.isf)
         return None
 
@@ -172,7 +172,8 @@ def _univariate(frozen: _Frozen) -> Univariate:
 def univariate(frozen: Any, what: str) -> Univariate:
     if not hasattr(frozen, "dist"):
         raise TypeError(
-            f"{what} must be a frozen SciPy distribution of one variable, such as stats.t(5) or stats.norm()"
+            f"{what} must be a frozen SciPy distribution of one variable, "
+            "such as stats.t(5) or stats.norm()"
         )
     if any(np.ndim(value) for value in (*frozen.args, *frozen.kwds.values())):
         raise ValueError(f"the parameters of {what} must be single numbers")
@@ -193,7 +194,8 @@ class Drawn:
         shape = (size,) if self.single else np.shape(frozen.rvs(size=2, random_state=0))[1:]
         if shape != (size,):
             raise ValueError(
-                f"{names} names {size} columns, but its distribution draws {np.prod(shape, dtype=int)}"
+                f"{names} names {size} columns, "
+                f"but its distribution draws {np.prod(shape, dtype=int)}"
             )
         if self.is_normal:
             self.covariance = np.asarray(frozen.cov, dtype=np.float64)

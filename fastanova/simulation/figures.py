@@ -31,7 +31,7 @@ def _curves(
 
 
 def power(study: "Study", x: str | None, term: str | None, method: str | None, ax: Any) -> Any:
-    names, tests = list(study.grid), study.tests
+    names, tests = list(map(str, study.grid)), study.tests
     tests = tests if method is None else tests[tests.method == method]
     x = x or max(names, key=lambda name: study.grid[name].nunique(), default="method")
     term = term or tests.term.iloc[0]
@@ -97,7 +97,8 @@ def distributions(fit: Fit, outcome: Outcome, ax: Any) -> Any:
         values = values[np.isfinite(values)]
         if not values.size:
             raise ValueError(f"no replicate has a finite {name} to draw")
-        edges = np.linspace(*np.quantile(values, _SHOWN_QUANTILES), 61)
+        low, high = np.quantile(values, _SHOWN_QUANTILES)
+        edges = np.linspace(low, high, 61)
         heights = np.histogram(values, edges)[0] / (values.size * np.diff(edges))
         points = np.linspace((edges[0] + edges[1]) / 2, edges[-1], 300)
         panels.append(

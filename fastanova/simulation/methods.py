@@ -54,7 +54,8 @@ def read_methods(methods: Mapping[str, Any] | None, kind: int | str) -> list[Met
             )
         for option in given.keys() - _OPTIONS:
             raise ValueError(
-                f"method {name!r} has the unknown option {option!r}. {suggestion(option, list(_OPTIONS))}"
+                f"method {name!r} has the unknown option {option!r}. "
+                f"{suggestion(option, list(_OPTIONS))}"
             )
         require_cov(cov := given.get("cov", "classical"))
         found.append(
@@ -157,7 +158,7 @@ def tally_fit(fit: Fit, kind: int, alpha: float, truth: Floats, bounds: Ints) ->
 def tally_ordinary(
     stats: Stats, model: Model, kind: int, alpha: float, truth: Floats, bounds: Ints
 ) -> Tallies:
-    """``tally_fit`` in fewer passes, for classical fits on one factor of which none is degenerate."""
+    """``tally_fit`` in fewer passes, for classical fits on one factor, none degenerate."""
     parts, design, size = (
         terms_and_overall(stats, model, kind, False),
         model.design,

@@ -42,7 +42,9 @@ _PILOT_ROWS = 500_000
 def _repeated(column: Column, times: int) -> Column:
     if isinstance(column, np.ndarray):
         return column.repeat(times)
-    return column._make([np.repeat(column[0], times), column[1]])  # type: ignore[arg-type,misc,call-arg]
+    if isinstance(column, Categories):
+        return Categories(column.codes.repeat(times), column.levels)
+    return column._replace(values=np.repeat(column.values, times))
 
 
 class Predictors:

@@ -121,7 +121,8 @@ class _Collector:
                 total = self.tallies.setdefault(key, part)
                 if (total.terms, total.parameters) != (part.terms, part.parameters):
                     raise ValueError(
-                        f"method {task.cohort.methods[method].name!r} must name the same results every time"
+                        f"method {task.cohort.methods[method].name!r} "
+                        "must name the same results every time"
                     )
                 if total is not part:
                     tally.merge(total.tests.reshape(-1, 3), part.tests.reshape(-1, 3))
@@ -144,13 +145,10 @@ class _Collector:
             known = cohort.known(member)
             truth, mse = np.array([known.get(name, np.nan) for name in tallies.parameters]), np.nan
         parts, fit = self.kept.pop((cohort, member, method), None), None
-        if parts:
-            if not cohort.methods[method].function or all(
-                _same_design(part, parts[0]) for part in parts
-            ):
-                fit = fit_of(
-                    parts[0]._design, concatenate([part._stats for part in parts]), parts[0].cov
-                )
+        if parts and all(_same_design(part, parts[0]) for part in parts):
+            fit = fit_of(
+                parts[0]._design, concatenate([part._stats for part in parts]), parts[0].cov
+            )
         return Outcome(tallies, power, mean_square, truth, mse, fit)
 
 

@@ -22,7 +22,7 @@ Values = Floats | Callable[[Any], Any]
 
 
 def require_reps(reps: Any) -> int:
-    if not (isinstance(reps, numbers.Real) and reps >= 1 and float(reps).is_integer()):
+    if not (isinstance(reps, numbers.Real) and float(reps) >= 1 and float(reps).is_integer()):
         raise ValueError(f"reps must be a whole number of at least 1, not {reps!r}")
     return int(float(reps))
 
@@ -59,7 +59,8 @@ class Scenario:
         The error variance: one, one a row, or a function of the data.
     errors
         ``"normal"``; a frozen SciPy distribution, which is standardised; or a function of
-        ``(rng, (n, reps))``, whose draws are taken as they are. Each is scaled by the root of ``sigma2``.
+        ``(rng, (n, reps))``, whose draws are taken as they are.
+        Each is scaled by the root of ``sigma2``.
     n
         The number of rows, if no column is fixed.
 
@@ -101,7 +102,8 @@ class Scenario:
             and not (isinstance(errors, str) and errors == "normal")
         ):
             raise ValueError(
-                f"errors must be 'normal', a frozen SciPy distribution or a function, not {errors!r}"
+                f"errors must be 'normal', a frozen SciPy distribution or a function, "
+                f"not {errors!r}"
             )
         self._normal = self._function is None and (self._family is None or self._family.is_normal)
 
@@ -129,7 +131,8 @@ class Scenario:
             array.shape in (shape, (self.n, 1)[: len(shape)]) or array.shape == (self.n,)
         ):
             raise ValueError(
-                f"{what} must be one number or one for each of {self.n} rows, but has shape {array.shape}"
+                f"{what} must be one number or one for each of {self.n} rows, "
+                f"but has shape {array.shape}"
             )
         if not np.isfinite(array).all() or (what == "sigma2" and (array < 0).any()):
             raise ValueError(f"{what} must be finite{' and not negative' * (what == 'sigma2')}")
@@ -163,7 +166,8 @@ class Scenario:
             errors = as_numbers(self._function(stream.generator, (self.n, reps)), "the errors")[0]
             if errors.shape != (self.n, reps):
                 raise ValueError(
-                    f"the errors' function must return the shape it is given, {(self.n, reps)}, not {errors.shape}"
+                    f"the errors' function must return the shape it is given, "
+                    f"{(self.n, reps)}, not {errors.shape}"
                 )
             return placed(errors, centres, spreads, onto)
         if self._normal or self._family is None:

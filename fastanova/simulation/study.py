@@ -108,7 +108,7 @@ class Study(Displayed):
         return 0 if name is None else self.methods.index(name)
 
     def replicates(self, i: int = 0, method: str | None = None) -> Fit:
-        """Scenario ``i`` as a `Fit` whose responses are its replicates, by the first method or another."""
+        """Scenario ``i`` as a `Fit` of its replicates, by the first method or the one named."""
         if not -len(self.scenarios) <= i < len(self.scenarios):
             raise IndexError(f"there is no scenario {i}: the study has {len(self.scenarios)}")
         fit = self._outcomes[i][self._method(method)].fit
@@ -161,7 +161,8 @@ class Study(Displayed):
     def _document(self) -> Document:
         count = len(self.scenarios)
         kinds = ", ".join(dict.fromkeys("I" * kind for kind in self._kinds))
-        heading = f"{count:,} scenario{'s' * (count > 1)} of {self.reps:,} replicates; type {kinds} tests at alpha = {self.alpha:g}"
+        size = f"{count:,} scenario{'s' * (count > 1)} of {self.reps:,} replicates"
+        heading = f"{size}; type {kinds} tests at alpha = {self.alpha:g}"
         return study_table(
             heading, {name: self.tests[name].to_numpy() for name in (*self._points[0], *_SHOWN)}
         )

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..kernels.jit import Flags, Floats
+from ..kernels.jit import Flags, Floats, Ints
 from ..model import squares
 from ..model.coefficients import Coefficients
 from ..model.distributions import critical_f
@@ -26,7 +26,7 @@ def terms_and_overall(stats: Stats, model: Model, kind: int, robust: bool) -> tu
     )
 
 
-def noncentral_power(noncentrality: Floats, df: Floats, df_resid: int, alpha: float) -> Floats:
+def noncentral_power(noncentrality: Floats, df: Ints, df_resid: int, alpha: float) -> Floats:
     from scipy.stats import ncf
 
     critical = critical_f(alpha, df, np.array(df_resid))
@@ -104,7 +104,8 @@ class Theory:
         )
         noise = df * self.sigma2
         if not self.equal.all():
-            # A row adds its variance times its leverage on the term: the sum of squares of its basis row.
+            # A row adds its variance times its leverage on the term, which is the sum of
+            # squares that the term finds in that row of the basis.
             unit_rows = model.stats(
                 np.zeros(model.rows), np.ascontiguousarray(model.basis), np.ones(model.rows)
             )
