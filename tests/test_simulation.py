@@ -265,6 +265,48 @@ def test_errors_are_standardised(errors, law):
     assert stats.kstest(values, law.cdf).pvalue > RARELY
 
 
+@pytest.mark.parametrize(
+    ("formula", "beta", "other", "truth"),
+    [
+        ("~ g", [1, 1, 2], "~ 0 + g", [1, 2, 3]),
+        ("~ 0 + g", [1, 2, 3], "~ g", [1, 1, 2]),
+        ("~ x", [1, 1], "~ I(x - 0.5)", [1.5, 1]),
+        ("~ g:x", [0, 1, 2, 3], "~ g * x", [0, 0, 0, 1, 1, 2]),
+        ("~ x + g", [1, 2, 3, 4], "~ x", [1, 2]),
+        ("~ x", pd.Series({"x": 2, "(Intercept)": 5}), "~ g + x", [5, 0, 0, 2]),
+        ("~ x + I(2 * x)", [1, 1, 1], "~ x + I(2 * x)", [1, 3, None]),
+    ],
+)
+def test_the_truth_follows_what_a_coefficient_means(formula, beta, other, truth):
+    scenario = fa.Scenario(
+        formula, {"x": np.linspace(0, 1, 12), "g": np.repeat(list("abc"), 4)}, beta=beta
+    )
+    methods = {"dict": {"formula": other}, "function": lambda data, Y: fa.lm(other, data, y=Y)}
+    truths = (
+        fa.simulate(scenario, reps=9, methods=methods).estimates.truth.to_numpy().reshape(2, -1)
+    )
+    close(truths[:, :-2], [truth, truth if other == formula else [None] * len(truth)], atol=1e-14)
+
+
+def test_weighted_least_squares_is_unbiased():
+    scenario = fa.Scenario("~ x", {"x": X, "w": 1 / (1 + 9 * X)}, mean=1 + X, sigma2=1 + 9 * X)
+    estimates = fa.simulate(
+        scenario, reps=20_000, rng=1, methods={"wls": {"weights": "w"}}
+    ).estimates
+    close(estimates.truth, [1, 1, 1, None])
+    within_error(estimates[:3], "mean", "truth", "mean_mcse")
+
+
+@pytest.mark.parametrize(
+    "g", [pd.Categorical([1, 2, 3] * 4), pd.Categorical(list("abc") * 4, list("cba"))]
+)
+def test_a_function_sees_the_scenarios_factors(g):
+    methods = {"dict": {}, "function": lambda data, Y: fa.lm("~ g", data, y=Y)}
+    study = fa.simulate(fa.Scenario("~ g", {"g": g}, beta=[0, 3, 0]), reps=99, methods=methods)
+    for name in ("truth", "mean"):
+        close(*study.estimates[name].to_numpy().reshape(2, -1))
+
+
 def test_failed_replicates_are_counted():
     scenario = fa.Scenario("~ x", {"x": stats.bernoulli(0.5)}, n=4, beta=[0, 0])
     constant = np.ptp(scenario.draw(4000, rng=10)[0]["x"], axis=0) == 0
@@ -423,6 +465,11 @@ REFUSED = {
     "returned 1 results for 99": lambda: fa.simulate(
         line(), reps=99, methods={"a": lambda d, Y: [0.5]}
     ),
+    "not decisions": lambda: fa.simulate(line(), methods={"a": lambda d, Y: Y[0] > 0}),
+    "drop the fraction": lambda: line(errors=stats.binom(5, 0.5, loc=0.5)),
+    r"\(n or 1, reps or 1\)": lambda: fa.Scenario(
+        "~ x", {"x": stats.norm()}, n=5, mean=lambda d: d["x"].mean(axis=0)
+    ).draw(5),
     "read-only": lambda: fa.simulate(line(), methods={"a": lambda d, Y: Y.fill(0)}),
     "keep=True": lambda: fa.simulate(line(), reps=9).replicates(0),
     "Use keep=False": lambda: fa.simulate(line(), reps=1e11, keep=True),
@@ -453,4 +500,11 @@ def test_plots():
         heights, edges, _ = ax.patches[0].get_data()
         density = np.interp((edges[1:] + edges[:-1]) / 2, *ax.lines[0].get_data())
         assert np.abs(heights - density)[1:].mean() < 0.02 * density.max()
+    odd = {
+        "n": [5, 6, 7, 8],
+        "key": [None, "a"],
+        "options": [{"x": 1}],
+        "f": [lambda: 1, lambda: 2],
+    }
+    assert len(fa.simulate(lambda n, **_: line(n), odd, reps=9).plot().containers) == 4
     pyplot.close("all")

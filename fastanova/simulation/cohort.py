@@ -1,6 +1,7 @@
 """Scenarios that share their predictors and formula, and so are analysed together."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from ..model.stats import Stats
 from ..runtime.seeds import Stream
 from . import sufficient
 from .methods import (
-    SIGMA2,
     Method,
     Tallies,
     fit_of,
@@ -81,7 +81,7 @@ class Cohort:
         self.theories = [
             self.theory
             if model is self.model and weights is None
-            else Theory(scenarios, model, weights is not None)
+            else Theory(scenarios, model, weights)
             for model, weights in zip(self.models, self.weights, strict=True)
         ]
         for model in self.models:
@@ -117,11 +117,12 @@ class Cohort:
                     self, members[start : start + together], Tiling(self.reps, size), from_rows
                 )
 
-    def known(self, member: int) -> dict[str, float]:
-        """The truths to judge a user's fit by. Its R squared need not be the scenario's."""
-        position = next(k for k, method in enumerate(self.methods) if method.function)
-        names = (*self.model.design.coef_names, SIGMA2)
-        return dict(zip(names, self.truths[position][member, :-1], strict=True))
+    def _truth_for(self, truth: Floats, fit: Fit) -> Floats:
+        """The scenario's truths hold for a user's fit only if it is of the scenario's model."""
+        own, design = self.model.design, fit._design
+        weighted = fit._source is not None and fit._source.sample.weighted
+        same = (design.terms, design.intercept) == (own.terms, own.intercept) and not weighted
+        return truth if same else np.full(design.width + 2, np.nan)
 
     def run(self, task: Task, tile: int) -> list[tuple[Tallies, Fit | None]]:
         """Each method's tallies, with a segment for each member, and its fit."""
@@ -149,8 +150,10 @@ class Cohort:
             self.methods, self.models, self.weights, self.truths, strict=True
         ):
             if method.function:
-                result = method.function(self.model.predictors.arrays | drawn, y)
-                tallies = tally_result(result, method, self.alpha, self.known(members[0]), count)
+                result = method.function(self.model.predictors.columns | drawn, y)
+                tallies = tally_result(
+                    result, method, self.alpha, partial(self._truth_for, truth[members[0]]), count
+                )
                 results.append((tallies, result if isinstance(result, Fit) else None))
                 continue
             key = id(model), method.cov, id(weights)

@@ -103,6 +103,14 @@ class Univariate:
         self.frozen = frozen
         self.mean, self.variance = map(float, frozen.stats("mv"))
         self.is_normal = frozen.dist.name == "norm"
+        if (
+            hasattr(frozen.dist, "pmf")
+            and not hasattr(frozen.dist, "xk")
+            and frozen.median() % 1 > 0
+        ):
+            raise ValueError(
+                "SciPy's draws from a discrete distribution drop the fraction of its loc"
+            )
 
     @cached_property
     def _table(self) -> QuantileTable | None:
@@ -173,7 +181,7 @@ def univariate(frozen: Any, what: str) -> Univariate:
     if not hasattr(frozen, "dist"):
         raise TypeError(
             f"{what} must be a frozen SciPy distribution of one variable, "
-            "such as stats.t(5) or stats.norm()"
+            "such as stats.t(5), or stats.norm() with its parentheses"
         )
     if any(np.ndim(value) for value in (*frozen.args, *frozen.kwds.values())):
         raise ValueError(f"the parameters of {what} must be single numbers")

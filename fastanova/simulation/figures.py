@@ -20,8 +20,8 @@ _SHOWN_QUANTILES = (0.001, 0.995)
 def _curves(
     frame: Any, by: list[str], x: str, y: str, mcse: str, exact: str
 ) -> Iterator[plots.Curve]:
-    by = [name for name in by if frame[name].nunique() > 1]
-    for key, rows in frame.groupby(by, sort=False) if by else [((), frame)]:
+    by = [name for name in by if frame[name].nunique(dropna=False) > 1]
+    for key, rows in frame.groupby(by, sort=False, dropna=False) if by else [((), frame)]:
         label = ", ".join(
             str(value) if name == "method" else f"{name} = {value}"
             for name, value in zip(by, key, strict=True)
@@ -33,7 +33,7 @@ def _curves(
 def power(study: "Study", x: str | None, term: str | None, method: str | None, ax: Any) -> Any:
     names, tests = list(map(str, study.grid)), study.tests
     tests = tests if method is None else tests[tests.method == method]
-    x = x or max(names, key=lambda name: study.grid[name].nunique(), default="method")
+    x = x or max(names, key=lambda name: study.grid[name].nunique(dropna=False), default="method")
     term = term or tests.term.iloc[0]
     for name, known in ((x, [*names, "method"]), (term, list(tests.term.unique()))):
         if name not in known:
@@ -61,7 +61,7 @@ def variance(study: "Study", method: str | None, ax: Any) -> Any:
     by = [
         name
         for name in (*study.grid, "method")
-        if (variances.groupby(name).truth.nunique() > 1).any()
+        if (variances.groupby(name, dropna=False).truth.nunique() > 1).any()
     ]
     panels = [
         list(
@@ -85,7 +85,7 @@ def distributions(fit: Fit, outcome: Outcome, ax: Any) -> Any:
     samples = {"overall F": fit.overall.F, "SSE": fit.ss_resid, "R²": fit.r2}
     densities: dict[str, Any] = {}
     if not np.isnan(outcome.power[-1]):
-        df, df_resid, sigma2 = int(fit.df_model[0]), int(fit.df_resid[0]), outcome.truth[-2]
+        df, df_resid, sigma2 = int(fit.df_model[0]), int(fit.df_resid[0]), outcome.tallies.truth[-2]
         f = stats.ncf(df, df_resid, max(df * (outcome.mean_square[-1] / sigma2 - 1), 1e-12))
         densities = {
             "overall F": f.pdf,
@@ -95,8 +95,8 @@ def distributions(fit: Fit, outcome: Outcome, ax: Any) -> Any:
     panels = []
     for name, values in samples.items():
         values = values[np.isfinite(values)]
-        if not values.size:
-            raise ValueError(f"no replicate has a finite {name} to draw")
+        if values.size < 2 or values.min() == values.max():
+            raise ValueError(f"the replicates' {name} has no spread to draw")
         low, high = np.quantile(values, _SHOWN_QUANTILES)
         edges = np.linspace(low, high, 61)
         heights = np.histogram(values, edges)[0] / (values.size * np.diff(edges))

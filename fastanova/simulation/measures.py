@@ -35,7 +35,6 @@ class Outcome(NamedTuple):
     tallies: Tallies
     power: Floats
     mean_square: Floats
-    truth: Floats
     expected_mse: float
     fit: Fit | None
 
@@ -70,7 +69,7 @@ def test_columns(outcomes: Sequence[Outcome], reps: int) -> dict[str, NDArray[An
 
 def estimate_columns(outcomes: Sequence[Outcome], reps: int) -> dict[str, NDArray[Any]]:
     tallies = np.concatenate([outcome.tallies.estimates for outcome in outcomes])
-    truth = np.concatenate([outcome.truth for outcome in outcomes])
+    truth = np.concatenate([outcome.tallies.truth for outcome in outcomes])
     count = tallies[:, tally.ESTIMATE, tally.COUNT]
     with quiet():
         (mean, mcse), (variance, variance_mcse) = (

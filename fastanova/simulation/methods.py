@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.inputs import as_numbers, suggestion
+from ..design.inputs import suggestion
 from ..design.terms import Design
 from ..kernels import tally
 from ..kernels.jit import Floats, Ints, padded
@@ -71,12 +71,14 @@ def read_methods(methods: Mapping[str, Any] | None, kind: int | str) -> list[Met
 
 
 class Tallies(NamedTuple):
-    """Arrays of (segments, names, measures, 3), laid out as in ``kernels.tally``."""
+    """Arrays of (segments, names, measures, 3), laid out as in ``kernels.tally``, and the
+    (segments, parameters) truths that the estimates were judged by."""
 
     terms: tuple[str, ...]
     tests: Floats
     parameters: tuple[str, ...]
     estimates: Floats
+    truth: Floats
 
 
 def require_own_names(design: Design) -> None:
@@ -130,9 +132,9 @@ def fit_of(design: Design, stats: Stats, cov: str) -> Fit:
     return Fit(design, stats, Axis(stats.count, None, single=False), None, cov)
 
 
-def _of_design(design: Design, tests: Floats, estimates: Floats) -> Tallies:
+def _of_design(design: Design, tests: Floats, estimates: Floats, truth: Floats) -> Tallies:
     return Tallies(
-        (*design.term_names, OVERALL), tests, (*design.coef_names, SIGMA2, R2), estimates
+        (*design.term_names, OVERALL), tests, (*design.coef_names, SIGMA2, R2), estimates, truth
     )
 
 
@@ -152,7 +154,7 @@ def tally_fit(fit: Fit, kind: int, alpha: float, truth: Floats, bounds: Ints) ->
         _tally_estimates(sigma2, _UNKNOWN, critical, truth[:, p : p + 1], bounds),
         _tally_estimates(whole.explained, _UNKNOWN, critical, truth[:, p + 1 :], bounds),
     ]
-    return _of_design(design, np.hstack(tests), np.hstack(estimates))
+    return _of_design(design, np.hstack(tests), np.hstack(estimates), truth)
 
 
 def tally_ordinary(
@@ -185,11 +187,11 @@ def tally_ordinary(
     critical = _critical(alpha, np.append(df, 1)[:, None], stats.df_resid)
     tests = _tally_tests(ratio, critical[:-1] * df / model.df_resid, mean_square, bounds)
     estimates = _tally_estimates(estimate, se, np.sqrt(critical[-1]), truth, bounds)
-    return _of_design(design, tests, estimates)
+    return _of_design(design, tests, estimates, truth)
 
 
 def tally_result(
-    result: Any, method: Method, alpha: float, truth: Mapping[str, float], reps: int
+    result: Any, method: Method, alpha: float, truth_for: Callable[[Fit], Floats], reps: int
 ) -> Tallies:
     """Tally what a user's function returned: a fit, a table, tests or p-values."""
     bounds = np.array([0, reps])
@@ -203,8 +205,7 @@ def tally_result(
     if isinstance(result, Fit):
         require_count(len(result))
         require_own_names(result._design)
-        known = [truth.get(name, np.nan) for name in (*result.coef_names, SIGMA2, R2)]
-        return tally_fit(result, method.kind, alpha, np.array([known]), bounds)
+        return tally_fit(result, method.kind, alpha, truth_for(result)[None], bounds)
     if isinstance(result, AnovaTable):
         require_count(result._axis.count)
         terms, tests = result.terms, [_tally_f(result._tests, result._ms, alpha, bounds)]
@@ -216,21 +217,19 @@ def tally_result(
         )
         terms, tests = list(named), []
         for one in named.values():
-            p = np.array(
-                as_numbers(
-                    one.p if isinstance(one, Test) else one,
-                    f"the p-values of method {method.name!r}",
-                )[0],
-                np.float64,
-            )
-            require_count(p.size)
-            if ((p < 0) | (p > 1)).any():
+            p = one.p if isinstance(one, Test) else one
+            if np.asarray(p).dtype.kind != "f" or not np.all(
+                (np.less_equal(p, 1) & np.greater_equal(p, 0)) | np.isnan(p)
+            ):
                 raise ValueError(
-                    f"method {method.name!r} must return a Fit, a table, a Test or p-values"
+                    f"method {method.name!r} must return a Fit, a table, a Test or p-values, "
+                    "not decisions or statistics"
                 )
+            p = np.array(p, dtype=np.float64)
+            require_count(p.size)
             tests.append(
                 _tally_tests(
                     -p.reshape(1, -1), np.full((1, 1), -alpha), np.full((1, reps), np.nan), bounds
                 )
             )
-    return Tallies(tuple(terms), np.hstack(tests), (), np.empty((1, 0, 4, 3)))
+    return Tallies(tuple(terms), np.hstack(tests), (), np.empty((1, 0, 4, 3)), np.empty((1, 0)))

@@ -55,7 +55,7 @@ class Predictors:
 
     @cached_property
     def arrays(self) -> dict[str, Any]:
-        """The fixed columns as users' functions get them, read-only."""
+        """The fixed columns as plain read-only arrays."""
         arrays = {}
         for name, column in self.fixed.items():
             values = column.levels[column.codes] if isinstance(column, Categories) else column
@@ -64,6 +64,22 @@ class Predictors:
             ).view()
             arrays[name].flags.writeable = False
         return arrays
+
+    @cached_property
+    def columns(self) -> dict[str, Any]:
+        """As ``arrays``, but with categoricals where a formula would misread a plain array."""
+        columns = dict(self.arrays)
+        for name, column in self.fixed.items():
+            if isinstance(column, Categories):
+                levels = column.levels.tolist()
+                if not (
+                    {type(level) for level in levels} in ({str}, {bool})
+                    and levels == sorted(levels)
+                ):
+                    import pandas as pd
+
+                    columns[name] = pd.Categorical.from_codes(column.codes.copy(), pd.Index(levels))
+        return columns
 
     def draw(self, stream: Stream, reps: int) -> Columns:
         return {
@@ -189,9 +205,12 @@ class Model:
     def coefficient_rows(self) -> Rows:
         return shared_coefficient_rows(self.factors)
 
+    def sources(self, variable: str) -> set[str]:
+        """The data's columns that a variable is made from."""
+        return names_in(next(node for node in self.formula.variables if label(node) == variable))
+
     def is_drawn(self, variable: str) -> bool:
-        [node] = (node for node in self.formula.variables if label(node) == variable)
-        return not names_in(node).isdisjoint(self.predictors.drawn_names)
+        return not self.sources(variable).isdisjoint(self.predictors.drawn_names)
 
     def columns(self, drawn: Columns, reps: int) -> Floats:
         """The design without its intercept, as (rows, 1 or replicates, columns)."""

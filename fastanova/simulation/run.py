@@ -31,6 +31,8 @@ _MOST_REPLICATES = 1e12
 def _grid_points(grid: Any) -> list[dict[str, Any]]:
     if is_pandas(grid, "DataFrame"):
         points = grid.to_dict("records")
+    elif hasattr(grid, "to_dicts") or hasattr(grid, "to_pylist"):
+        points = grid.to_dicts() if hasattr(grid, "to_dicts") else grid.to_pylist()
     elif isinstance(grid, Mapping):
         choices = [
             list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]
@@ -117,6 +119,7 @@ class _Collector:
                     tallies.tests[segment],
                     tallies.parameters,
                     tallies.estimates[segment],
+                    tallies.truth[segment],
                 )
                 total = self.tallies.setdefault(key, part)
                 if (total.terms, total.parameters) != (part.terms, part.parameters):
@@ -140,16 +143,13 @@ class _Collector:
         power, mean_square = (
             (unknown, unknown) if exact is None else (values[:, member] for values in exact)
         )
-        truth, mse = cohort.truths[method][member], cohort.theories[method].expected_mse[member]
-        if exact is None:
-            known = cohort.known(member)
-            truth, mse = np.array([known.get(name, np.nan) for name in tallies.parameters]), np.nan
+        mse = np.nan if exact is None else cohort.theories[method].expected_mse[member]
         parts, fit = self.kept.pop((cohort, member, method), None), None
         if parts and all(_same_design(part, parts[0]) for part in parts):
             fit = fit_of(
                 parts[0]._design, concatenate([part._stats for part in parts]), parts[0].cov
             )
-        return Outcome(tallies, power, mean_square, truth, mse, fit)
+        return Outcome(tallies, power, mean_square, mse, fit)
 
 
 def _same_design(a: Fit, b: Fit) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..design.inputs import as_numbers, suggestion
+from ..design.inputs import as_numbers, is_pandas, suggestion
 from ..kernels.complete import BLOCK
 from ..kernels.draws import add_multiple
 from ..kernels.jit import Floats
@@ -114,6 +114,8 @@ class Scenario:
 
     def _read_beta(self, beta: Any) -> Floats:
         names = self.coef_names
+        if is_pandas(beta, "Series") and beta.index.inferred_type == "string":
+            beta = beta.to_dict()
         if isinstance(beta, Mapping):
             for name in beta.keys() - names:
                 raise ValueError(
@@ -127,16 +129,13 @@ class Scenario:
 
     def _checked(self, values: Any, what: str, *shape: int) -> Floats:
         array = as_numbers(values, what)[0]
-        if array.ndim and not (
-            array.shape in (shape, (self.n, 1)[: len(shape)]) or array.shape == (self.n,)
-        ):
-            raise ValueError(
-                f"{what} must be one number or one for each of {self.n} rows, "
-                f"but has shape {array.shape}"
-            )
+        fits = all(size in (1, full) for size, full in zip(array.shape, shape, strict=False))
+        if array.ndim not in (0, len(shape)) or not fits:
+            wanted = f"one for each of {self.n} rows" if len(shape) == 1 else "(n or 1, reps or 1)"
+            raise ValueError(f"{what} must be one number or {wanted}, but has shape {array.shape}")
         if not np.isfinite(array).all() or (what == "sigma2" and (array < 0).any()):
             raise ValueError(f"{what} must be finite{' and not negative' * (what == 'sigma2')}")
-        return np.full(shape, array[:, None] if array.ndim == 1 < len(shape) else array, np.float64)
+        return np.full(shape, array, np.float64)
 
     def _read(self, values: Any, what: str) -> Values:
         if callable(values) and self._predictors.drawn:
@@ -231,7 +230,7 @@ class Scenario:
             for name, values in drawn.items():
                 columns[name][:, start : start + count] = values
             start += count
-        return self._predictors.arrays | columns, y
+        return self._predictors.columns | columns, y
 
     def __repr__(self) -> str:
         drawn = self._predictors.drawn_names

@@ -1,6 +1,6 @@
 """``Study``: the results of ``simulate``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,6 @@ from ..design.inputs import suggestion
 from ..model.fit import Fit
 from ..report.document import Displayed, Document
 from ..report.layouts import study_table
-from ..runtime.seeds import describe
 from . import figures, measures
 from .measures import Outcome
 from .methods import Method
@@ -30,9 +29,33 @@ def _shown(value: Any) -> Any:
             *(f"{name}={item}" for name, item in value.kwds.items()),
         ]
         return f"{value.dist.name}({', '.join(parameters)})"
-    if callable(value):
-        return getattr(value, "__name__", describe(value))
-    return tuple(np.asarray(value).tolist()) if isinstance(value, list | np.ndarray) else value
+    if callable(value) or hasattr(value, "rvs"):
+        return getattr(value, "__name__", type(value).__name__)
+    if isinstance(value, Mapping):
+        return str(dict(value))
+    return (
+        tuple(map(_shown, value))
+        if isinstance(value, list | tuple | np.ndarray) and np.iterable(value)
+        else value
+    )
+
+
+def _column(values: list[Any]) -> list[Any]:
+    """Number the functions and distributions that would otherwise share a name."""
+    shown = list(map(_shown, values))
+    alike: dict[str, list[int]] = {}
+    for value, text in zip(values, shown, strict=True):
+        if callable(value) or hasattr(value, "rvs"):
+            alike[text] = list(dict.fromkeys([*alike.get(text, []), id(value)]))
+    for k, (value, text) in enumerate(zip(values, shown, strict=True)):
+        if (
+            isinstance(text, str)
+            and len(alike.get(text, ())) > 1
+            and not getattr(value, "args", None)
+            and id(value) in alike[text]
+        ):
+            shown[k] = f"{text} {alike[text].index(id(value)) + 1}"
+    return shown
 
 
 class Study(Displayed):
@@ -66,7 +89,7 @@ class Study(Displayed):
         import pandas as pd
 
         columns = {
-            name: [_shown(point[name]) for point in self._points] for name in self._points[0]
+            name: _column([point[name] for point in self._points]) for name in self._points[0]
         }
         return pd.DataFrame(columns, index=range(len(self._points)))
 

@@ -60,11 +60,47 @@ def _linear_variance(scenario: Scenario) -> float:
     return variance if np.isfinite(variance) else np.nan
 
 
+def _same_meaning(a: Model, b: Model) -> bool:
+    """Whether a coefficient's name means in one model what it does in the other, apart
+    from the terms that it is adjusted for. It does not where one recodes the other."""
+    first, second = ({term.name: term for term in model.design.terms} for model in (a, b))
+    if a.design.intercept != b.design.intercept or any(
+        first[k] != second[k] for k in first.keys() & second
+    ):
+        return False
+    used = [
+        {
+            name
+            for term in own.keys() - other
+            for v in own[term].variables
+            for name in model.sources(v.name)
+        }
+        for model, own, other in ((a, first, second), (b, second, first))
+    ]
+    return used[0].isdisjoint(used[1])
+
+
+def _given_coefficients(scenario: Scenario, model: Model) -> dict[str, float]:
+    """What ``beta`` says of a model's coefficients."""
+    own = scenario._model
+    if scenario.beta is None or scenario.beta[~own.estimable].any():
+        return {}
+    given = dict(zip(own.design.coef_names, scenario.beta, strict=True))
+    if model is own:
+        return given
+    if not _same_meaning(own, model):
+        return {}
+    contained = not scenario._mean_is_given and given.keys() <= set(model.design.coef_names)
+    return dict.fromkeys(model.design.coef_names if contained else (), 0.0) | given
+
+
 class Theory:
     """Arrays have a last axis of scenarios, and NaN where nothing exact is known."""
 
-    def __init__(self, scenarios: Sequence[Scenario], model: Model, weighted: bool = False) -> None:
-        self.scenarios, self.model = scenarios, model
+    def __init__(
+        self, scenarios: Sequence[Scenario], model: Model, weights: Floats | None = None
+    ) -> None:
+        self.scenarios, self.model, self.weights = scenarios, model, weights
         self.means = np.array([_by_row(scenario._mean, model.rows) for scenario in scenarios])
         self.variances = np.array([_by_row(scenario._sigma2, model.rows) for scenario in scenarios])
         for row, scenario in zip(self.variances, scenarios, strict=True):
@@ -73,7 +109,7 @@ class Theory:
                 row[:] = np.nan
         self.equal = (self.variances == self.variances[:, :1]).all(axis=1)
         self.sigma2 = np.where(self.equal, self.variances[:, 0], self.variances.mean(axis=1))
-        self.known = ~np.isnan(self.means[:, 0]) & model.fixed & (not weighted)
+        self.known = ~np.isnan(self.means[:, 0]) & model.fixed
         self.normal = (
             np.array([scenario._normal for scenario in scenarios]) & self.equal & self.known
         )
@@ -82,7 +118,7 @@ class Theory:
     def fit(self) -> Stats:
         """The fit of each true mean. Its residuals are what the model cannot represent."""
         means = np.where(self.known[:, None], self.means, np.inf)
-        sample = self.model.sample_of(self.model.sample.x, means.T)
+        sample = self.model.sample_of(self.model.sample.x, means.T, self.weights)
         return fit_sample(sample, "classical", precisely=True)  # the same bits in any company
 
     @property
@@ -95,7 +131,7 @@ class Theory:
     def tests(self, kind: int, alpha: float, robust: bool) -> tuple[Floats, Floats]:
         """The power and expected mean square of each term, and then of the whole model."""
         model, shape = self.model, (len(self.model.design.terms) + 1, len(self.scenarios))
-        if not self.known.any():
+        if not self.known.any() or self.weights is not None:
             return np.full(shape, np.nan), np.full(shape, np.nan)
         parts = terms_and_overall(self.fit, model, kind, False)
         signal, df = (
@@ -125,7 +161,7 @@ class Theory:
 
     @cached_property
     def expected_mse(self) -> Floats:
-        if not self.known.any() or self.model.df_resid < 1:
+        if not self.known.any() or self.weights is not None or self.model.df_resid < 1:
             return np.full(len(self.scenarios), np.nan)
         slack = 1 - (self.model.basis**2).sum(axis=0)
         noise = np.where(
@@ -144,16 +180,12 @@ class Theory:
                 truth[:-2] = Coefficients(self.fit).estimate
                 truth[-1] = explained / (explained + self.fit.ss_resid + model.rows * self.sigma2)
             for s, scenario in enumerate(self.scenarios):
-                if scenario.beta is None:
-                    continue
-                if scenario._model is model:
-                    truth[:-2, s] = scenario.beta
-                else:
-                    given = dict(zip(scenario.coef_names, scenario.beta, strict=True))
-                    contained = not scenario._mean_is_given and given.keys() <= set(names)
-                    for k, name in enumerate(names):
-                        truth[k, s] = given.get(name, 0.0 if contained else truth[k, s])
+                given = _given_coefficients(scenario, model)
+                truth[:-2, s] = [given.get(name, truth[k, s]) for k, name in enumerate(names)]
                 if scenario._model is model and not model.fixed:
                     variance = np.float64(_linear_variance(scenario))
                     truth[-1, s] = variance / (variance + self.sigma2[s])
+        if self.weights is not None:
+            used = self.weights > 0
+            truth[-2], truth[-1] = (self.variances * self.weights)[:, used].mean(axis=1), np.nan
         return truth
