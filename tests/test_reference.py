@@ -322,6 +322,6 @@ def test_log_tails_equal_mpmath(reference, route):
         else:
             found, tails = np.empty(ratio.size), distributions.tails
             table = tails.new_table(float(df1), df2, 1, True)
-            tails.tail_from_table(ratio, np.array([df2]), table, np.empty((2, 8)), found)
+            tails.tail_from_table(ratio, np.array([df2]), table, tails.new_work(), found)
             assert not np.isnan(table.powers).all()
         close(found, expected, 1e-10, 1e-300)

@@ -60,7 +60,7 @@ def test_the_kernel_gives_the_quantiles_of_numpys_sfc64(distribution):
     expected = np.where(tails < 0, distribution.ppf(abs(tails)), distribution.isf(abs(tails)))
     table = QuantileTable(distribution.ppf, distribution.isf)
     assert np.isnan(table.powers[:, 0]).sum() < 4
-    table.powers[draws.PIECES + 100] = np.nan  # as if a piece had failed
+    table.powers[draws.PIECES + 60] = np.nan  # as if a piece had failed
     close(
         table.fill(stream, np.array([1.0]), np.array([2.0]), count - 3)[0],
         1 + 2 * expected[:-3],

@@ -130,7 +130,7 @@ def fill_draws(
                 value = fma(where(present(draw), draw, 0.0), spread, centre)
                 for k in range(min(LANES, count - j)):
                     out[i, j + k] = lane(value, k) + (out[i, j + k] if add else 0.0)
-                    if not known >> k & 1:
+                    if not known >> k & 1 and misses < missed.shape[0]:
                         missed[misses, 0], missed[misses, 1] = (
                             i * count + j + k,
                             work[0, j - first + k],

@@ -364,18 +364,11 @@ def cell(_: Any, array: Any, row: Any, column: Any) -> Typed:
 
 @intrinsic
 def load_transposed(_: Any, table: Any, rows: Any, column: Any) -> Typed:
-    """A tuple of vectors: lane k of the j-th is ``table[rows[k], column + j]``.
-
-    ``rows`` is a vector or, which is quicker, an array of integers.
-    """
+    """A tuple of vectors: lane k of the j-th is ``table[rows[k], column + j]``."""
 
     def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        if rows == lanes_type:
-            whole = builder.fptosi(values[1], INTEGERS)
-            positions = [builder.extract_element(whole, I32(k)) for k in range(LANES)]
-        else:
-            data = context.make_array(rows)(context, builder, values[1]).data
-            positions = [builder.load(cgutils.gep(builder, data, k)) for k in range(LANES)]
+        data = context.make_array(rows)(context, builder, values[1]).data
+        positions = [builder.load(cgutils.gep(builder, data, k)) for k in range(LANES)]
         square = []
         for row in positions:
             place = [row, values[2]]

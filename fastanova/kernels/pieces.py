@@ -5,7 +5,7 @@ Pieces then shrink in proportion towards zero, which suits power laws and tails.
 
 import numpy as np
 
-from .jit import Floats, inlined
+from .jit import Floats, Ints, inlined
 from .lanes import LANES, Lanes, fma, leading_bits, load_transposed, trailing_bits
 
 TERMS = 8
@@ -20,7 +20,7 @@ def locate_piece(value: Lanes, dropped: int) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def evaluate(powers: Floats, rows: Lanes, position: Lanes) -> Lanes:
+def evaluate(powers: Floats, rows: Ints, position: Lanes) -> Lanes:
     """By Estrin's scheme, whose chain of dependent steps is short."""
     square = position * position
     low = load_transposed(powers, rows, 0)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import Flags, Floats, helper, inlined, kernel, scratch
+from .jit import Flags, Floats, Ints, helper, inlined, kernel, scratch
 from .lanes import (
     ALL_LANES,
     EXPONENT_BIAS,
@@ -33,6 +33,7 @@ _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _MOST_STEPS = 1_000_000
 
 OCTAVES = 48  # of F, around 1, that a table covers
+_RUN = 256
 _PIECE_TOLERANCE = 1e-13
 
 _LOG_TWO_HIGH, _LOG_TWO_LOW = math.log(2.0), 2.3190468138462996e-17
@@ -143,6 +144,16 @@ class Table(NamedTuple):
     failed: Flags
 
 
+class Work(NamedTuple):
+    rows: Ints
+    positions: Floats
+    piece: Floats
+
+
+def new_work() -> Work:
+    return Work(scratch(_RUN, dtype=np.int64), scratch(_RUN), scratch(2, TERMS))
+
+
 def pieces_an_octave(df1: float) -> int:
     """The distribution narrows as the root of df1."""
     return 16 << min(round(math.log2(df1) / 2.5), 4)
@@ -201,36 +212,39 @@ def _exp(x: Lanes) -> Lanes:
 
 
 @helper
-def _look_up(ratio: Floats, df2: Floats, table: Table, work: Floats, out: Floats) -> None:
-    outside, dropped = table.failed.size - 1, table.dropped_bits
-    for start in range(0, ratio.size, LANES):
-        j = min(start, ratio.size - LANES)  # the last vector overlaps the one before
-        value, df = load(ratio, j), load(df2, j) if df2.size > 1 else splat(df2[0])
-        bits, position = locate_piece(value, dropped)
-        piece = bits - table.first_piece
-        rows = fma(df - table.least_df2, table.pieces, piece)
-        inside = (piece >= 0.0) & (piece < table.pieces) & (rows >= 0.0) & (rows < outside)
-        rows = where(inside, rows, outside)
-        log_p = evaluate(table.powers, rows, position)
-        known = set_bits(present(log_p))
-        if known != ALL_LANES:
-            for k in range(LANES):
-                if not (known >> k & 1 or table.failed[int(lane(rows, k))]):
-                    _build_piece(table, int(lane(rows, k)), work)
-            log_p = evaluate(table.powers, rows, position)
-        store(min(log_p, 0.0), out, j)
-        for k in range(LANES if known != ALL_LANES else 0):
-            if math.isnan(out[j + k]):
-                a, b = 0.5 * lane(df, k), 0.5 * table.df1
-                out[j + k] = _log_tail(lane(value, k), a, b, _log_peak(a, b))
+def _look_up(ratio: Floats, df2: Floats, table: Table, work: Work, out: Floats) -> None:
+    """Short loops keep more vectors in flight than one long one would."""
+    outside, last = table.failed.size - 1, ratio.size - LANES
+    for first in range(0, ratio.size, _RUN):
+        count = min(_RUN, ratio.size - first)
+        for k in range(0, count, LANES):
+            j = min(first + k, last)  # the last vector overlaps the one before
+            df = load(df2, j) if df2.size > 1 else splat(df2[0])
+            bits, position = locate_piece(load(ratio, j), table.dropped_bits)
+            piece = bits - table.first_piece
+            rows = fma(df - table.least_df2, table.pieces, piece)
+            inside = (piece >= 0.0) & (piece < table.pieces) & (rows >= 0.0) & (rows < outside)
+            store(where(inside, rows, outside), work.rows, k)
+            store(position, work.positions, k)
+        for k in range(0, count, LANES):
+            j, places = min(first + k, last), work.rows[np.uint64(k) :]
+            log_p = evaluate(table.powers, places, load(work.positions, k))
+            known = set_bits(present(log_p))
+            if known != ALL_LANES:
+                for i in range(LANES):
+                    if not (known >> i & 1 or table.failed[places[i]]):
+                        _build_piece(table, places[i], work.piece)
+                log_p = evaluate(table.powers, places, load(work.positions, k))
+            store(min(log_p, 0.0), out, j)
+            for i in range(j, j + LANES if known != ALL_LANES else j):
+                if math.isnan(out[i]):
+                    a, b = 0.5 * df2[min(i, df2.size - 1)], 0.5 * table.df1
+                    out[i] = _log_tail(ratio[i], a, b, _log_peak(a, b))
 
 
 @kernel
-def tail_from_table(ratio: Floats, df2: Floats, table: Table, work: Floats, out: Floats) -> None:
-    """Tails of at least ``LANES`` ratios. ``df2`` may have one element for all.
-
-    ``work`` is scratch of shape (2, 8).
-    """
+def tail_from_table(ratio: Floats, df2: Floats, table: Table, work: Work, out: Floats) -> None:
+    """Tails of at least ``LANES`` ratios. ``df2`` may have one element for all."""
     _look_up(ratio, df2, table, work, out)
     if table.as_log:
         return

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels import tails
-from ..kernels.jit import Floats, scratch
+from ..kernels.jit import Floats
 from ..kernels.lanes import LANES
 from ..runtime.memory import output
 from ..runtime.tiles import map_ranges, map_tiles, tile_size
@@ -60,14 +60,12 @@ def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool
     tabled = [(row, table) for row, df in enumerate(usual) if (table := tables.get(df)) is not None]
     ratio, out, df2_floats = np.ascontiguousarray(ratio), output(k, m), df2.astype(np.float64)
 
-    def fill(start: int, stop: int, work: Floats) -> None:
+    def fill(start: int, stop: int, work: tails.Work) -> None:
         df = df2_floats[start:stop] if df2.size > 1 else df2_floats
         for row, table in tabled:
             tails.tail_from_table(ratio[row, start:stop], df, table, work, out[row, start:stop])
 
-    map_tiles(
-        fill, m if tabled else 0, tile_size(6 * max(1, len(tabled)), 1024), lambda: scratch(2, 8)
-    )
+    map_tiles(fill, m if tabled else 0, tile_size(3 * max(1, len(tabled)), 1024), tails.new_work)
     for row, df in enumerate(usual):
         if tables.get(df) is None:
             out[row] = _tail_directly(ratio[row], df1[row], df2, as_log)

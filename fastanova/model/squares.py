@@ -74,7 +74,7 @@ def _in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums
             stats.effects, stats.unit, bounds, start, stop, values
         ),
         stats.count,
-        tile_size(2 + 2 * len(stats.effects), LANES),
+        tile_size(0.5 + len(stats.effects) * 0.7, LANES),
     )
     ranks = np.zeros((len(stats.effects) + 1, len(stats.factors.kept)), dtype=np.int64)
     np.cumsum(stats.factors.kept.T[:-1], axis=0, out=ranks[1:])

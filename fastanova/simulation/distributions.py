@@ -40,6 +40,7 @@ class QuantileTable:
                 abs(high[-1 - steps] - high[draws.PIECES - 1 - steps]), abs(low - high[-1])
             )
         powers[~(error <= _TOLERANCE * size)] = np.nan
+        self._missed_share = np.tile(width, 2)[np.isnan(powers[:, 0])].sum() + 2.0**-draws.OCTAVES
         self.powers = scratch(len(powers) + 1, TERMS)
         self.powers[:-1], self.powers[-1] = powers, np.nan
 
@@ -53,7 +54,8 @@ class QuantileTable:
     ) -> Floats:
         """``count`` draws for each centre and spread, added in place ``onto`` an array if given."""
         out = np.empty((centres.size, count)) if onto is None else onto
-        missed = np.empty((out.size, 2))
+        # The chance of more misses than this is under 1e-50.
+        missed = np.empty((int(2 * self._missed_share * out.size) + 200, 2))
         misses = draws.fill_draws(
             stream.state,
             self.powers,

@@ -16,7 +16,7 @@ from ..model.stats import Stats, concatenate
 from ..model.status import SILENT
 from ..runtime.memory import require_memory
 from ..runtime.seeds import describe, root_key
-from ..runtime.settings import config
+from ..runtime.settings import config, current
 from ..runtime.tiles import map_ranges
 from . import sufficient
 from .cohort import Cohort, Task
@@ -26,6 +26,7 @@ from .scenario import Scenario, require_reps
 from .study import Study
 
 _MOST_REPLICATES = 1e12
+_TILE_BYTES = 1 << 26  # about the most that a tile of rows and its fits take
 
 
 def _grid_points(grid: Any) -> list[dict[str, Any]]:
@@ -234,7 +235,9 @@ def simulate(
     if keep:
         _require_room(cohorts, reps)
     collector = _Collector([task for cohort in cohorts for task in cohort.tasks()], keep)
-    map_ranges(collector.run, collector.tiles, 1)
+    settings = current()
+    with config(threads=min(settings.threads, max(1, settings.memory // _TILE_BYTES))):
+        map_ranges(collector.run, collector.tiles, 1)
     outcomes = [
         [collector.outcome(*places[k], method) for method in range(len(chosen))]
         for k in range(len(points))
