@@ -27,6 +27,7 @@ from .lanes import (
     load,
     present,
     set_bits,
+    splat,
     store,
     where,
 )
@@ -140,16 +141,17 @@ def fill_draws(
 
 
 @kernel
-def add_multiple(column: View, multiple: float, out: Floats) -> None:
-    """Add a multiple of a (rows, replicates) view, in one pass."""
-    whole = out.shape[1] // LANES * LANES if column.response_step == column.item_size else 0
+def fill_linear(x: View, intercept: float, slopes: Floats, out: Floats) -> None:
+    """The (rows, replicates) means of a design, in one pass."""
+    whole = out.shape[1] // LANES * LANES if x.response_step == x.item_size else 0
     for i in range(out.shape[0]):
         for j in range(0, whole, LANES):
-            store(
-                fma(read_lanes(column, offset_of(column, j, i)), multiple, load(out, i, j)),
-                out,
-                i,
-                j,
-            )
+            means = splat(intercept)
+            for a in range(slopes.size):
+                means = fma(read_lanes(x, offset_of(x, j, i) + a * x.column_step), slopes[a], means)
+            store(means, out, i, j)
         for j in range(whole, out.shape[1]):
-            out[i, j] = fma(read(column, offset_of(column, j, i)), multiple, out[i, j])
+            mean = intercept
+            for a in range(slopes.size):
+                mean = fma(read(x, offset_of(x, j, i) + a * x.column_step), slopes[a], mean)
+            out[i, j] = mean

@@ -96,6 +96,8 @@ def plan_fetches(
         x, flat = _flattened(problems)
         if flat:
             _plan(x, first, extent, rows * stored, bursts, panels.plans[_X])
+        else:  # only the first column is fetched ahead
+            _plan(problems.x, first, extent, rows, bursts, panels.plans[_X])
 
 
 @helper

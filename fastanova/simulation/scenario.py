@@ -8,7 +8,7 @@ import numpy as np
 
 from ..design.inputs import as_numbers, is_pandas, suggestion
 from ..kernels.complete import BLOCK
-from ..kernels.draws import add_multiple
+from ..kernels.draws import fill_linear
 from ..kernels.jit import Floats
 from ..kernels.views import view_of
 from ..runtime.memory import require_memory
@@ -147,9 +147,8 @@ class Scenario:
     def _linear(self, x: Floats) -> Floats:
         assert self.beta is not None
         intercept = int(self._model.design.intercept)
-        mean = np.full(x.shape[:2], self.beta[0] * intercept)
-        for column, slope in enumerate(self.beta[intercept:]):
-            add_multiple(view_of(x[:, :, column]), slope, mean)
+        mean = np.empty(x.shape[:2])
+        fill_linear(view_of(x), self.beta[0] * intercept, self.beta[intercept:], mean)
         return mean
 
     def _evaluated(self, values: Values, what: str, drawn: Columns, reps: int) -> Floats:
