@@ -29,7 +29,8 @@ def test_the_decomposition(seed, rows, columns, responses):
     close(fitted.mean(axis=0), Y.mean(axis=0), 1e-12, 1e-13)
     close(fitted + fit.residuals(), Y, 1e-12, 1e-13)
     close((fit.residuals() ** 2).sum(axis=0), fit.ss_resid, 1e-12)
-    close(fit.r2, [np.corrcoef(y, f)[0, 1] ** 2 for y, f in zip(Y.T, fitted.T, strict=True)])
+    correlations = [np.corrcoef(y, f)[0, 1] for y, f in zip(Y.T, fitted.T, strict=True)]
+    close(fit.r2, np.square(correlations), atol=1e-15)  # nearly flat fitted values are rounded
     close(table.partial_eta2, table.ss / (table.ss + fit.ss_resid), 1e-13)
 
 
