@@ -20,6 +20,7 @@ from ..model.fitting import require_cov
 from ..model.ftests import FTests, quiet
 from ..model.stats import Stats
 from ..model.tables import AnovaTable, Test
+from ..runtime.memory import output
 from .predictors import Model
 from .theory import terms_and_overall
 
@@ -168,7 +169,8 @@ def tally_ordinary(
     )
     ratio, df = np.vstack([part.values for part in parts]), np.vstack([part.df for part in parts])
     ratio[df[:, 0] == 0] = np.nan
-    mean_square, (estimate, se) = np.empty((len(df), size)), np.empty((2, design.width + 2, size))
+    derived = output(len(df) + 2 * (design.width + 2), size)
+    mean_square, (estimate, se) = derived[: len(df)], derived[len(df) :].reshape(2, -1, size)
     tally.derive(
         stats.effects,
         stats.mean,
