@@ -311,6 +311,13 @@ class Table:
         return column
 
 
+def as_count(value: Any, what: str) -> int:
+    """A whole number of at least 1, which may be written as 1e6."""
+    if not (isinstance(value, numbers.Real) and float(value) >= 1 and float(value).is_integer()):
+        raise ValueError(f"{what} must be a whole number of at least 1, not {value!r}")
+    return int(float(value))
+
+
 def suggestion(wanted: object, known: list[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     close = difflib.get_close_matches(str(wanted).lower(), by_lower, n=1)

@@ -111,11 +111,7 @@ def _tally_tests(statistic: Floats, critical: Floats, mean_square: Floats, bound
     return out
 
 
-def _tally_f(tests: FTests, mean_square: Floats | None, alpha: float, bounds: Ints) -> Floats:
-    if mean_square is None:
-        mean_square = np.full(tests.ratio.shape, np.nan)
-    if tests.df_resid.dtype.kind == "f":  # every replicate has df of its own
-        return _tally_tests(-tests.p, np.full((len(tests.ratio), 1), -alpha), mean_square, bounds)
+def _tally_f(tests: FTests, mean_square: Floats, alpha: float, bounds: Ints) -> Floats:
     with quiet():
         critical = _critical(alpha, tests.df, tests.df_resid) * tests.df / tests.df_resid
     return _tally_tests(tests.ratio, critical, mean_square, bounds)

@@ -1,7 +1,6 @@
 """A scenario's predictors, fixed or drawn, and the models that formulas make of them."""
 
 import hashlib
-import numbers
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +16,7 @@ from ..design.inputs import (
     Column,
     Table,
     as_column,
+    as_count,
     length,
     missing_in,
     require_same_index,
@@ -108,8 +108,7 @@ _SHARED: "WeakValueDictionary[bytes, Predictors]" = WeakValueDictionary()
 
 def read_predictors(data: Any, n: int | None) -> Predictors:
     """Scenarios with equal fixed data get one object, and so share the work on their design."""
-    if n is not None and not (isinstance(n, numbers.Real) and n >= 1 and float(n).is_integer()):
-        raise ValueError(f"n must be a whole number of rows, not {n!r}")
+    n = None if n is None else as_count(n, "n")
     if not isinstance(data, Mapping):
         table = Table(data)
         data = {name: table[name] for name in table.keys}
@@ -141,7 +140,7 @@ def read_predictors(data: Any, n: int | None) -> Predictors:
                 f"column {name!r} has missing values; a scenario's data must be complete"
             )
     copies = {name: _repeated(column, 1) for name, column in fixed.items()}
-    predictors = Predictors(copies, drawn, int(n))
+    predictors = Predictors(copies, drawn, n)
     if len({*fixed, *predictors.drawn_names}) < len(fixed) + len(predictors.drawn_names):
         raise ValueError("the data names a column twice")
     if not drawn:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..design.inputs import is_pandas
+from ..design.inputs import as_count, is_pandas
 from ..kernels import tally
 from ..model.distributions import require_probability
 from ..model.fit import Fit
@@ -22,7 +22,7 @@ from . import sufficient
 from .cohort import Cohort, Task
 from .measures import RESERVED, Outcome
 from .methods import Method, Tallies, fit_of, read_methods
-from .scenario import Scenario, require_reps
+from .scenario import Scenario
 from .study import Study
 
 _MOST_REPLICATES = 1e12
@@ -215,7 +215,7 @@ def simulate(
     >>> study.tests.query("term == 'x'").exact_power.round(3).tolist()
     [0.05, 0.251, 0.05, 0.532]
     """
-    reps, root = require_reps(reps), root_key(rng)
+    reps, root = as_count(reps, "reps"), root_key(rng)
     require_probability(alpha, "alpha")
     chosen: list[Method] = read_methods(methods, type)
     points, scenarios = _scenarios(scenario, grid)

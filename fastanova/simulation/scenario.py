@@ -1,12 +1,11 @@
 """``Scenario``: a model to fit, and the truth that its responses are drawn from."""
 
-import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..design.inputs import as_numbers, is_pandas, suggestion
+from ..design.inputs import as_count, as_numbers, is_pandas, suggestion
 from ..kernels.complete import BLOCK
 from ..kernels.draws import fill_linear
 from ..kernels.jit import Floats
@@ -19,12 +18,6 @@ from .predictors import Columns, read_predictors
 _TILE_CELLS, _MOST_TILE_REPS = 1 << 21, 60_000
 
 Values = Floats | Callable[[Any], Any]
-
-
-def require_reps(reps: Any) -> int:
-    if not (isinstance(reps, numbers.Real) and float(reps) >= 1 and float(reps).is_integer()):
-        raise ValueError(f"reps must be a whole number of at least 1, not {reps!r}")
-    return int(float(reps))
 
 
 class Tiling(NamedTuple):
@@ -210,7 +203,7 @@ class Scenario:
         With the same ``rng`` and ``reps``, these are the rows that `simulate` fits,
         unless it draws sufficient statistics instead.
         """
-        reps, key = require_reps(reps), root_key(rng) + describe({}).encode()
+        reps, key = as_count(reps, "reps"), root_key(rng) + describe({}).encode()
         names = self._predictors.drawn_names
         require_memory(
             8 * self.n * reps * (1 + len(names)),

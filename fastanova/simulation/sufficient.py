@@ -41,12 +41,8 @@ def draw(theory: Theory, s: int, stream: Stream, count: int, reps: int) -> tuple
     else:
         ss_resid = stream.generator.gamma(shape, 2 * variance, count)
     if misfit > 0:
-        ss_resid += (
-            normal_table().fill(stream, np.array([misfit**0.5]), np.array([variance**0.5]), count)[
-                0
-            ]
-            ** 2
-        )
+        centre, spread = np.sqrt([[misfit], [variance]])
+        ss_resid += normal_table().fill(stream, centre, spread, count)[0] ** 2
     return effects, np.sqrt(ss_resid, out=ss_resid)
 
 
