@@ -11,6 +11,7 @@ from .model.summaries import from_summary
 from .model.tables import AnovaTable, Test
 from .report.document import Document
 from .runtime.settings import config, set_config
+from .screening.scan import Scan, scan
 from .simulation.power import power, sample_size
 from .simulation.run import simulate
 from .simulation.scenario import Scenario
@@ -25,6 +26,7 @@ __all__ = [
     "Fit",
     "FitWarning",
     "FormulaError",
+    "Scan",
     "Scenario",
     "Status",
     "Study",
@@ -39,6 +41,7 @@ __all__ = [
     "oneway",
     "power",
     "sample_size",
+    "scan",
     "set_config",
     "simulate",
 ]

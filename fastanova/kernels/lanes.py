@@ -50,9 +50,9 @@ def _shuffle(builder: Any, left: Any, right: Any, order: Sequence[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(I32, LANES), order))
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(ir.Constant(VECTOR, ir.Undefined), scalar, I32(0))
-    return _shuffle(builder, first, first, [0] * LANES)
+def broadcast(builder: Any, scalar: Any, kind: Any = VECTOR) -> Any:
+    first = builder.insert_element(ir.Constant(kind, ir.Undefined), scalar, I32(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(I32, kind.count), None))
 
 
 def _widest(*operands: Any) -> Any:
@@ -65,12 +65,12 @@ def _promoted(context: Any, builder: Any, operands: Any, values: Any, target: An
     for operand, value in zip(operands, values, strict=True):
         if operand != lanes_type:
             value = context.cast(builder, value, operand, types.float64)
-            value = _broadcast(builder, value) if target == lanes_type else value
+            value = broadcast(builder, value) if target == lanes_type else value
         result.append(value)
     return result
 
 
-def _call_llvm(builder: Any, name: str, *values: Any) -> Any:
+def call_llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     suffix = f"v{LANES}f64" if kind == VECTOR else "f64"
     signature = ir.FunctionType(kind, [kind] * len(values))
@@ -129,7 +129,7 @@ def _define_operators() -> None:
     _define_operator(max, lanes_type, lambda b, x, y: b.select(b.fcmp_ordered(">", y, x), y, x))
     _define_operator(min, lanes_type, lambda b, x, y: b.select(b.fcmp_ordered("<", y, x), y, x))
     _define_unary(operator.neg, lanes_type, ir.IRBuilder.fneg)
-    _define_unary(abs, lanes_type, lambda builder, x: _call_llvm(builder, "fabs", x))
+    _define_unary(abs, lanes_type, lambda builder, x: call_llvm(builder, "fabs", x))
     _define_unary(operator.invert, mask_type, ir.IRBuilder.not_)
     for function in (operator.and_, operator.iand):
         _define_logic(function, ir.IRBuilder.and_)
@@ -153,12 +153,12 @@ def splat(_: Any, value: Any) -> Typed:
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Typed:
     """``a * b + c``, rounded once."""
-    return elementwise(lambda builder, *values: _call_llvm(builder, "fma", *values), a, b, c)
+    return elementwise(lambda builder, *values: call_llvm(builder, "fma", *values), a, b, c)
 
 
 @intrinsic
 def sqrt(_: Any, a: Any) -> Typed:
-    return elementwise(lambda builder, value: _call_llvm(builder, "sqrt", value), a)
+    return elementwise(lambda builder, value: call_llvm(builder, "sqrt", value), a)
 
 
 def _integers_like(value: Any) -> Any:
@@ -284,6 +284,18 @@ def unzip(_: Any, vector: Any) -> Typed:
     return types.UniTuple(lanes_type, 2)(vector), codegen
 
 
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Typed:
+    def codegen(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        total = values[0]
+        for level in range(1, HALVINGS + 1):
+            order = [k ^ (LANES >> level) for k in range(LANES)]
+            total = builder.fadd(total, _shuffle(builder, total, total, order))
+        return builder.extract_element(total, I32(0))
+
+    return types.float64(vector), codegen
+
+
 def transposed(builder: Any, rows: list[Any]) -> list[Any]:
     """Emit the transpose of a square of vectors."""
     block = 1
@@ -357,7 +369,7 @@ def cell(_: Any, array: Any, row: Any, column: Any) -> Typed:
         pointer = cgutils.get_item_pointer(
             context, builder, array, record, place, boundscheck=checked
         )
-        return _broadcast(builder, builder.load(pointer))
+        return broadcast(builder, builder.load(pointer))
 
     return lanes_type(array, types.int64, types.int64), codegen
 

@@ -113,6 +113,11 @@ def _log_tail(ratio: float, a: float, b: float, log_peak: float) -> float:
     return math.log1p(-math.exp(log_front) / _fraction(b, a, y, -gap))
 
 
+@helper
+def log_tail(ratio: float, df1: float, df2: float) -> float:
+    return _log_tail(ratio, 0.5 * df2, 0.5 * df1, _log_peak(0.5 * df2, 0.5 * df1))
+
+
 @kernel
 def tail_directly(ratio: Floats, df1: Floats, df2: Floats, as_log: bool, out: Floats) -> None:
     """Each tail by itself. An array of df may have one element for all."""
@@ -238,8 +243,7 @@ def _look_up(ratio: Floats, df2: Floats, table: Table, work: Work, out: Floats) 
             store(min(log_p, 0.0), out, j)
             for i in range(j, j + LANES if known != ALL_LANES else j):
                 if math.isnan(out[i]):
-                    a, b = 0.5 * df2[min(i, df2.size - 1)], 0.5 * table.df1
-                    out[i] = _log_tail(ratio[i], a, b, _log_peak(a, b))
+                    out[i] = log_tail(ratio[i], table.df1, df2[min(i, df2.size - 1)])
 
 
 @kernel

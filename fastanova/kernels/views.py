@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .jit import LINE, Floats, Ints, helper, inlined, padded
+from .jit import LINE, Floats, Ints, helper, inlined, kernel, padded
 from .lanes import (
     I32,
     I64,
@@ -23,9 +23,11 @@ from .lanes import (
     VECTOR,
     Typed,
     lanes_type,
+    load_transposed,
     store,
     transposed,
     vector_pointer,
+    where,
 )
 
 READABLE = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?")))
@@ -251,6 +253,29 @@ def copy_rows(view: View, start: int, count: int, values: Floats) -> None:
         store(0.0, values, padded(count, LANES) - LANES)
     for i in range(whole, count):
         values[i] = read(view, start + i * step)
+
+
+@kernel
+def copy_columns(
+    view: View, missing: float, start: int, stop: int, starts: Ints, panel: Floats, out: Floats
+) -> None:
+    """Copy columns ``start:stop`` to those rows of ``out``, with NaN for the code ``missing``."""
+    rows = out.shape[1]
+    for first in range(0, rows, panel.shape[0]):
+        count = min(panel.shape[0], rows - first)
+        for j in range(start, stop, LANES):
+            for k in range(LANES):
+                starts[k] = min(j + k, stop - 1) * view.response_step
+            pack(view, starts, first, count, panel, 0, 1, nothing_ahead(view))
+            whole = count // LANES * LANES if j + LANES <= stop else 0
+            for i in range(0, whole, LANES):
+                for k in range(LANES):
+                    starts[k] = i + k
+                for k, column in enumerate(load_transposed(panel, starts, 0)):
+                    store(where(column == missing, np.nan, column), out, j + k, first + i)
+            for k in range(min(LANES, stop - j)):
+                for i in range(whole, count):
+                    out[j + k, first + i] = np.nan if panel[i, k] == missing else panel[i, k]
 
 
 class Problems(NamedTuple):

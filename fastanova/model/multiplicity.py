@@ -26,6 +26,11 @@ def adjust(p: Any, method: str = "bh") -> Floats:
     >>> fa.adjust([0.004, float("nan"), 0.03, 0.2], "bh")
     array([0.012,   nan, 0.045, 0.2  ])
     """
+    return adjust_among(p, method, None)
+
+
+def adjust_among(p: Any, method: str, tests: int | None) -> Floats:
+    """Where p-values of some ``tests`` are absent they count as 1, which gives an upper bound."""
     name = str(method).lower()
     if name not in METHODS:
         raise ValueError(
@@ -36,15 +41,15 @@ def adjust(p: Any, method: str = "bh") -> Floats:
     if ((flat < 0) | (flat > 1)).any():
         raise ValueError("p-values must lie between 0 and 1")
     tested = np.flatnonzero(~np.isnan(flat))
-    count = tested.size
+    count = tested.size if tests is None else tests
     if name == "bonferroni":
         return np.minimum(result * count, 1.0)
     order = tested[np.argsort(flat[tested])]
-    ranks = np.arange(1.0, count + 1)
+    ranks = np.arange(1.0, tested.size + 1)
     if name == "holm":
-        adjusted = np.maximum.accumulate(flat[order] * ranks[::-1])
+        adjusted = np.maximum.accumulate(flat[order] * (count + 1 - ranks))
     else:
-        dependence = (1 / ranks).sum() if name == "by" else 1.0
+        dependence = (1 / np.arange(1.0, count + 1)).sum() if name == "by" else 1.0
         adjusted = np.minimum.accumulate((flat[order] * (dependence * count / ranks))[::-1])[::-1]
     flat[order] = np.minimum(adjusted, 1.0)
     return result

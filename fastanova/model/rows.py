@@ -39,24 +39,30 @@ def checksums(sample: Sample, sources: Ints) -> NDArray[np.uint32]:
 
 @dataclass(frozen=True)
 class Rows:
-    """The data behind some fits: fit j is the sample's problem ``chosen[j]``, or j."""
+    """The data behind some fits: fit j is the sample's problem ``chosen[j]``, or j.
+
+    ``trusted`` data is the package's own copy, which nobody can have overwritten.
+    """
 
     sample: Sample
     stats: Stats
     chosen: Ints | None = None
+    trusted: bool = False
 
     @property
     def sources(self) -> Ints:
         return np.arange(self.stats.count) if self.chosen is None else self.chosen
 
     def take(self, index: Ints, stats: Stats) -> "Rows":
-        return Rows(self.sample, stats, index if self.chosen is None else self.chosen[index])
+        chosen = index if self.chosen is None else self.chosen[index]
+        return Rows(self.sample, stats, chosen, self.trusted)
 
     def verified(self) -> Ints:
         """The sources, once their data is known to be unchanged."""
         sources = self.sources
         if (
-            self.sample.borrowed()
+            not self.trusted
+            and self.sample.borrowed()
             and (checksums(self.sample, sources) != self.stats.checksum).any()
         ):
             raise RuntimeError(

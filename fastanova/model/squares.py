@@ -57,7 +57,7 @@ def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) ->
     )
 
 
-def _in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums:
+def in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums:
     """What each range of columns adds to the columns before it."""
     terms = bounds.size - 1
     values = output(terms, stats.count)
@@ -85,7 +85,7 @@ def overall(stats: Stats, design: Design, robust: bool) -> Sums:
     """What all the columns add to a constant if they span one, else to nothing."""
     p = design.width
     if design.intercept or not stats.factors.kept[:, -1].any():
-        return _in_order(stats, np.array([int(design.intercept), p]), design.intercept, robust)
+        return in_order(stats, np.array([int(design.intercept), p]), design.intercept, robust)
     question = Questions(np.array([[p, *range(p)]]), np.array([[ADJUSTED] + [0] * p]), _OWN_CODING)
     return _answer(stats, question, robust, output(1, stats.count))
 
@@ -234,7 +234,7 @@ def of_type(kind: int | str) -> int:
 
 def every_term(stats: Stats, design: Design, rows: Rows | None, kind: int, robust: bool) -> Sums:
     if kind == 1:
-        return _in_order(stats, design.bounds, design.intercept, robust)
+        return in_order(stats, design.bounds, design.intercept, robust)
     if kind == 2:
         return type_two(stats, design, rows, range(len(design.terms)), robust)
     return _type_three(stats, design, rows, robust)

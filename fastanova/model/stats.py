@@ -120,6 +120,14 @@ class Stats:
             return values[..., :1]
         return values[..., self.factor_of]
 
+    def last_pivot(self) -> Floats:
+        """The norm that the last column keeps after the others, where no factor is its own."""
+        pivot = self.factors.upper[0, -2, -1, :1]
+        if not self.update_of.size:
+            return pivot
+        block, lane = np.divmod(self.update_of, self.updates.shape[2])
+        return pivot * np.where(self.update_of < 0, 1.0, self.updates[block, -1, lane])
+
     def fits(self) -> Fits:
         return Fits(
             self.mean,

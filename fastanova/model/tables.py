@@ -12,7 +12,7 @@ from ..design.terms import RESIDUALS, TOTAL
 from ..kernels.jit import Floats
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
-from . import multiplicity, printing
+from . import discoveries, multiplicity, printing
 from .axis import Axis
 from .distributions import critical_f, require_probability
 from .ftests import FTests, Tested, quiet
@@ -131,6 +131,20 @@ class Test(FResults):
         best = tested[np.argsort(-strength[tested], kind="stable")[:k]]
         columns = {name: pick(values, best) for name, values in self._columns(adjust).items()}
         return long_frame(self._axis.labels[best], None, columns).set_axis(best)
+
+    def plot(self, kind: str = "histogram", ax: Any = None) -> Any:
+        """Draw a batch's p-values, and return the axes.
+
+        Parameters
+        ----------
+        kind
+            ``"histogram"``; ``"qq"``, against the uniform on a log scale; or ``"volcano"``,
+            against the estimates of a test of one df.
+        ax
+            The matplotlib axes to draw on.
+        """
+        estimate = self._estimates().get("estimate") if kind == "volcano" else None
+        return discoveries.plot(kind, self._tests.neg_log10_p[0], estimate, None, ax)
 
     def _document(self) -> Document:
         return printing.tests(self._title, [self.term], self._tests, self._axis, self._status, 0.05)

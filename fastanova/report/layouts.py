@@ -268,16 +268,17 @@ def count_table(
     return Document(*heading, "", grid, *more, "", *footer)
 
 
-def study_table(heading: str, columns: Mapping[str, Values]) -> Document:
+def frame_table(
+    heading: str, columns: Mapping[str, Values], footer: Sequence[str], most: int = MOST_ROWS
+) -> Document:
+    """The first rows of a frame."""
+
     def write(value: Any) -> str:
         return numbers.column([value], 4)[0] if isinstance(value, float) else str(value)
 
     rows = [
-        list(map(write, row))
-        for row in zip(*(x[:MOST_ROWS] for x in columns.values()), strict=True)
+        list(map(write, row)) for row in zip(*(x[:most] for x in columns.values()), strict=True)
     ]
     left_out = len(next(iter(columns.values()))) - len(rows)
     more = [f"... and {left_out:,} more rows"] * (left_out > 0)
-    return Document(
-        heading, "", _roomy(list(columns), rows), *more, "", "See .tests and .estimates."
-    )
+    return Document(heading, "", _roomy(list(columns), rows), *more, "", *footer)

@@ -93,3 +93,41 @@ def histograms(panels: Sequence[Histogram], ax: Any) -> Any:
     axes[0].set_ylabel("density")
     axes[0].legend(frameon=False)
     return axes
+
+
+def p_histogram(counts: Any, edges: Any, ax: Any) -> Any:
+    [ax] = _axes(ax, 1)
+    ax.stairs(counts, edges, fill=True, alpha=0.6)
+    ax.axhline(counts.mean(), color="black", linewidth=1, linestyle="--", label="if all were null")
+    ax.set(xlabel="p-value", ylabel="tests", xlim=(0, 1))
+    ax.legend(frameon=False)
+    return ax
+
+
+def _within_view(strength: Any) -> Any:
+    """A p-value of exactly 0 is drawn just above the others."""
+    return np.minimum(strength, 1.1 * strength[np.isfinite(strength)].max(initial=1.0))
+
+
+def p_quantiles(expected: Any, observed: Any, band: Sequence[Any], ax: Any) -> Any:
+    [ax] = _axes(ax, 1)
+    ax.fill_between(expected, *band, color="0.85", label="95% of independent nulls")
+    ax.plot(expected, expected, color="black", linewidth=1)
+    ax.plot(expected, _within_view(observed), ".", markersize=4, rasterized=True)
+    ax.set(xlabel="expected −log10 p", ylabel="observed −log10 p")
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
+def volcano(estimate: Any, strength: Any, found: Any, rate: float, ax: Any) -> Any:
+    [ax] = _axes(ax, 1)
+    height, label = (
+        _within_view(strength),
+        f"{found.sum():,} at a false discovery rate of {rate:.0%}",
+    )
+    style = {"markersize": 3, "rasterized": True}
+    ax.plot(estimate[~found], height[~found], ".", color="0.65", **style)
+    ax.plot(estimate[found], height[found], ".", color="C3", label=label, **style)
+    ax.set(xlabel="estimate", ylabel="−log10 p")
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), markerscale=3)
+    return ax

@@ -10,14 +10,28 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from . import settings
 
 Work = TypeVar("Work")
+Result = TypeVar("Result")
 
 _TILE_NANOSECONDS = 400_000
 _QUIET_SECONDS = 2.0
+_cancelled: ContextVar[threading.Event | None] = ContextVar("fastanova_cancelled", default=None)
+
+
+class _Cancelled(Exception):
+    """Another thread of this job has failed, or been interrupted."""
+
+
+def raise_if_cancelled() -> None:
+    """For a tile that cannot be short, between its steps."""
+    cancelled = _cancelled.get()
+    if cancelled is not None and cancelled.is_set():
+        raise _Cancelled
 
 
 def tile_size(nanoseconds_each: float, multiple: int = 1) -> int:
@@ -53,11 +67,16 @@ class _Progress:
 
 
 def map_tiles(
-    task: Callable[[int, int, Work], object], count: int, size: int, new_work: Callable[[], Work]
+    task: Callable[[int, int, Work], object],
+    count: int,
+    size: int,
+    new_work: Callable[[], Work],
+    room: int = 0,
 ) -> None:
     """Call ``task(start, stop, work)`` for each tile. Each thread has its own ``work``.
 
     The last tile takes the remainder, so no tile of several is shorter than ``size``.
+    ``room`` is about the bytes that a tile allocates for itself.
     """
     if count == 0:
         return
@@ -66,14 +85,20 @@ def map_tiles(
     if tiles < 2:
         task(0, count, work)
         return
+    if _cancelled.get() is not None:  # within a tile, the threads are already busy
+        for tile in range(tiles):
+            raise_if_cancelled()
+            task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
+        return
     chosen = settings.current()
-    threads = min(chosen.threads, tiles, max(1, chosen.memory // max(1, _bytes_in(work))))
-    waiting, lock, stopped = iter(range(tiles)), threading.Lock(), threading.Event()
+    threads = min(chosen.threads, tiles, max(1, chosen.memory // max(1, room + _bytes_in(work))))
+    waiting, lock, cancelled = iter(range(tiles)), threading.Lock(), threading.Event()
     progress = _Progress(tiles, chosen.progress)
 
     def drain(work: Work, report: bool) -> None:
+        token = _cancelled.set(cancelled)
         try:
-            while not stopped.is_set():
+            while not cancelled.is_set():
                 with lock:
                     tile = next(waiting, None)
                 if tile is None:
@@ -81,17 +106,40 @@ def map_tiles(
                 task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
                 if report:
                     progress.show(tile + 1)
+        except _Cancelled:
+            pass
+        except BaseException:
+            cancelled.set()  # an error or an interrupt stops the other threads too
+            raise
         finally:
-            stopped.set()  # an error or an interrupt stops the other threads too
+            _cancelled.reset(token)
 
     with ThreadPoolExecutor(threads) as pool:
         helpers = [pool.submit(lambda: drain(new_work(), False)) for _ in range(threads - 1)]
         try:
             drain(work, True)
+            for helper in helpers:
+                helper.result()
         finally:
+            cancelled.set()
             progress.close()
-    for helper in helpers:
-        helper.result()
+
+
+def collect_tiles(
+    task: Callable[[int, int, Work], Result],
+    count: int,
+    size: int,
+    new_work: Callable[[], Work],
+    room: int = 0,
+) -> list[Result]:
+    """``map_tiles``, with what the tiles return, in their order."""
+    results: dict[int, Result] = {}
+
+    def keep(start: int, stop: int, work: Work) -> None:
+        results[start] = task(start, stop, work)
+
+    map_tiles(keep, count, size, new_work, room)
+    return [results[start] for start in sorted(results)]
 
 
 def map_ranges(task: Callable[[int, int], object], count: int, size: int) -> None:

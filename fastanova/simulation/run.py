@@ -16,8 +16,7 @@ from ..model.stats import Stats, concatenate
 from ..model.status import SILENT
 from ..runtime.memory import require_memory
 from ..runtime.seeds import describe, root_key
-from ..runtime.settings import config, current
-from ..runtime.tiles import map_ranges
+from ..runtime.tiles import map_tiles
 from . import sufficient
 from .cohort import Cohort, Task
 from .measures import RESERVED, Outcome
@@ -99,8 +98,7 @@ class _Collector:
         try:
             for position in range(start, stop):
                 task, tile = self._locate(position)
-                with config(threads=1, progress=False):
-                    results = task.cohort.run(task, tile)
+                results = task.cohort.run(task, tile)
                 with self._lock:
                     self._waiting[position] = (
                         results if self.keep else [(tallies, None) for tallies, _ in results]
@@ -235,9 +233,9 @@ def simulate(
     if keep:
         _require_room(cohorts, reps)
     collector = _Collector([task for cohort in cohorts for task in cohort.tasks()], keep)
-    settings = current()
-    with config(threads=min(settings.threads, max(1, settings.memory // _TILE_BYTES))):
-        map_ranges(collector.run, collector.tiles, 1)
+    map_tiles(
+        lambda start, stop, _: collector.run(start, stop), collector.tiles, 1, tuple, _TILE_BYTES
+    )
     outcomes = [
         [collector.outcome(*places[k], method) for method in range(len(chosen))]
         for k in range(len(points))

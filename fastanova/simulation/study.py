@@ -9,7 +9,7 @@ import numpy as np
 from ..design.inputs import suggestion
 from ..model.fit import Fit
 from ..report.document import Displayed, Document
-from ..report.layouts import study_table
+from ..report.layouts import frame_table
 from . import figures, measures
 from .measures import Outcome
 from .methods import Method
@@ -186,6 +186,5 @@ class Study(Displayed):
         kinds = ", ".join(dict.fromkeys("I" * kind for kind in self._kinds))
         size = f"{count:,} scenario{'s' * (count > 1)} of {self.reps:,} replicates"
         heading = f"{size}; type {kinds} tests at alpha = {self.alpha:g}"
-        return study_table(
-            heading, {name: self.tests[name].to_numpy() for name in (*self._points[0], *_SHOWN)}
-        )
+        shown = {name: self.tests[name].to_numpy() for name in (*self._points[0], *_SHOWN)}
+        return frame_table(heading, shown, ["See .tests and .estimates."])

@@ -1,0 +1,25 @@
+"""Blocks of the caller's columns, copied so that each column is contiguous."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels.jit import Floats, scratch
+from ..kernels.lanes import LANES
+from ..kernels.views import copy_columns, view_of
+from ..runtime.tiles import map_tiles, tile_size
+
+_PANEL_ROWS = 32
+
+
+def as_rows(columns: NDArray[Any], missing: float = np.nan) -> Floats:
+    """The transpose in float64, with NaN for the code ``missing``."""
+    view, out = view_of(columns), np.empty(columns.shape[::-1])
+    map_tiles(
+        lambda start, stop, work: copy_columns(view, missing, start, stop, *work, out),
+        len(out),
+        tile_size(0.5 * len(columns), LANES),
+        lambda: (scratch(LANES, dtype=np.int64), scratch(_PANEL_ROWS, LANES)),
+    )
+    return out

@@ -1,0 +1,1 @@
+"""Scans of many predictors, choices among many models, and feature scores."""

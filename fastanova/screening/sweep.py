@@ -1,0 +1,248 @@
+"""Take blocks of predictors past one block of responses, by the fastest route that is accurate.
+
+1. For a few responses, the one-pass fit of the predictors on each: a partial F is symmetric.
+2. Rough products, then float64 fits of the pairs that they cannot rule out.
+3. A whole fit of each pair that float64 cannot settle.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels import pairs
+from ..kernels.directions import DOUBTFUL, LEFT_OUT, number_classes
+from ..kernels.jit import Floats, Ints
+from ..kernels.products import ROUGH_WIDE, TALL, rough_error
+from ..kernels.results import NON_FINITE
+from ..kernels.triangle import ALIASED_BELOW, EXACT_BELOW
+from ..model.blocks import as_rows
+from ..model.coefficients import Coefficients
+from ..model.distributions import critical_f
+from ..model.fitting import fit_sample
+from ..model.ftests import f_tests, quiet
+from ..model.squares import in_order
+from ..runtime.tiles import collect_tiles, raise_if_cancelled
+from .covariates import Covariates
+from .hits import Hits, as_hits, joined
+
+MOST_CLASSES = 64
+_FEW_RESPONSES = 6
+_BLOCK_CELLS, _SWAPPED_CELLS, _STRIP_CELLS = 1 << 19, 1 << 23, 1 << 18
+_MOST_PREDICTORS = 1 << 16
+_BYTES_A_CELL = 64
+_SMALLEST_THRESHOLD = 1e-250  # below it SciPy's quantiles fail
+
+
+@dataclass(frozen=True)
+class Question:
+    """``partners`` (q, rows) are the centred columns that a predictor is to interact with."""
+
+    covariates: Covariates
+    missing: float
+    as_factor: bool
+    partners: Floats | None
+    p_threshold: float
+    top: int
+    discrete: bool
+
+    def columns(self, values: Floats, classes: int) -> tuple[Floats, int]:
+        """The (count, d, rows) columns of some predictors, and how many of the d are tested."""
+        columns = values[:, None]
+        with quiet():
+            if self.as_factor:
+                columns = (columns == np.arange(1, max(classes, 2))[:, None]) + 0.0 * columns
+                columns[np.isinf(values).any(axis=1)] = values[np.isinf(values).any(axis=1), None]
+            if self.partners is None:
+                return columns, columns.shape[1]
+            crossed = (columns[:, :, None] * self.partners).reshape(
+                len(values), -1, values.shape[1]
+            )
+        return np.concatenate([columns, crossed], axis=1), crossed.shape[1]
+
+
+class Findings(NamedTuple):
+    """``untested`` counts the pairs without a test, apart from those of what is left out."""
+
+    hits: Hits
+    untested: int
+    left_out: Ints
+
+
+def merged(parts: list[Findings]) -> Findings:
+    return Findings(
+        joined([part.hits for part in parts]),
+        sum(part.untested for part in parts),
+        np.concatenate([np.zeros(0, dtype=np.int64), *(part.left_out for part in parts)]),
+    )
+
+
+class PredictorError(ValueError):
+    """Its arguments are the predictor's position, and what is wrong with it."""
+
+
+class Sweep:
+    """One block of responses, where response j meets predictors ``starts[j]:stops[j]``."""
+
+    def __init__(self, question: Question, y: Floats, starts: Ints, stops: Ints) -> None:
+        self.question, self.y, self.starts, self.stops = question, y, starts, stops
+        self.covariates = covariates = question.covariates
+        self.responses, self.status = covariates.adjust(y[:, None], 1, EXACT_BELOW, TALL, True)
+        self.left_out = self.responses.states == LEFT_OUT
+        lost = np.diff(self.responses.gap_bounds) - self.responses.lost_rank
+        most_df = np.maximum(covariates.n - covariates.p - 1 - lost, 1)
+        self.floors = np.zeros(len(y))
+        if question.p_threshold < 1:
+            alpha = max(question.p_threshold, _SMALLEST_THRESHOLD)
+            critical = critical_f(alpha, np.ones(1), most_df)
+            self.floors = np.minimum(critical / most_df * (1 - 1e-9), 1e30)
+        self.swapped = (
+            len(y) <= _FEW_RESPONSES
+            and not (question.as_factor or question.partners is not None)
+            and (self.responses.states != DOUBTFUL).all()
+            and not self.left_out.all()
+            and starts.min() == starts.max()
+            and stops.min() == stops.max()
+        )
+
+    @property
+    def tile(self) -> int:
+        in_place = self.swapped and np.isnan(self.question.missing)
+        return self._count_for(_SWAPPED_CELLS if in_place else _BLOCK_CELLS)
+
+    def _count_for(self, cells: int) -> int:
+        count = min(cells // self.covariates.rows, _MOST_PREDICTORS)
+        return max(1, count // ROUGH_WIDE) * ROUGH_WIDE
+
+    def run(self, x: Any, first: int) -> Findings:
+        """Scan columns whose first is predictor ``first``. Responses are numbered in the block."""
+
+        def tile(start: int, stop: int, state: tuple[Floats, Floats]) -> Findings:
+            low, high = first + start, first + stop
+            if not ((self.starts < high) & (self.stops > low)).any():
+                return merged([])
+            block, positions = np.asarray(x[:, start:stop]), np.arange(low, high)
+            parts = []
+            if self.swapped:
+                hits, rest = self._swap(block, positions)
+                parts.append(Findings(hits, 0, positions[:0]))
+                block, positions = block[:, rest], positions[rest]
+            size = self._count_for(_BLOCK_CELLS)
+            for k in range(0, positions.size, 2 * size):
+                part = slice(k, k + 2 * size)
+                parts += self._multiply(block[:, part], positions[part], *state)
+            found = merged(parts)
+            if self.question.top:
+                alive = found.hits.ratio >= state[0][found.hits.response]
+                return found._replace(hits=found.hits.take(alive))
+            return found
+
+        def new_state() -> tuple[Floats, Floats]:
+            return self.floors.copy(), np.zeros((len(self.y), self.question.top))
+
+        room = _BYTES_A_CELL * self.covariates.rows * self._count_for(_BLOCK_CELLS)
+        return merged(collect_tiles(tile, x.shape[1], self.tile, new_state, room))
+
+    def _swap(self, block: NDArray[Any], positions: Ints) -> tuple[Hits, Ints]:
+        """The hits of the predictors that the one-pass fit settles, and the others' places."""
+        question = self.question
+        if not np.isnan(question.missing):
+            block = as_rows(block, question.missing).T
+        fits = {
+            j: fit_sample(self.covariates.sample(block, self.y[j, :, None, None]), "classical")
+            for j in np.flatnonzero(~self.left_out)
+        }
+        settled = np.ones(positions.size, dtype=np.bool_)
+        for stats in fits.values():
+            settled[np.flatnonzero(stats.refined_of >= 0)] = False
+        parts = []
+        for j, stats in fits.items():
+            with quiet():
+                ratio = np.square(stats.effects[-1] / stats.unit)
+            floor = self.floors[j]
+            if stats.n.size == 1 and 0 < question.top < np.count_nonzero(settled):
+                floor = max(floor, np.partition(ratio[settled], -question.top)[-question.top])
+            index = np.flatnonzero(settled & (ratio >= floor))
+            found = stats if index.size == stats.count else stats.take(index)
+            ratio = ratio[index]
+            scale = found.last_pivot() / (found.unit * (1 + ratio))
+            estimate = scale * (found.effects[-1] / found.unit)
+            counts = positions[index], j, found.n, 1, found.df_resid
+            parts.append(as_hits(*counts, ratio, estimate, scale / np.sqrt(found.df_resid)))
+        return joined(parts), np.flatnonzero(~settled)
+
+    def _multiply(
+        self, block: NDArray[Any], positions: Ints, floors: Floats, best: Floats
+    ) -> list[Findings]:
+        values, classes = as_rows(block, self.question.missing), 0
+        if self.question.as_factor:
+            classes = number_classes(values, self.covariates.used, np.empty(MOST_CLASSES))
+            if classes < 0:
+                raise PredictorError(
+                    positions[-1 - classes],
+                    f"has over {MOST_CLASSES} distinct values, too many for factor=True",
+                )
+        width = self.question.columns(values[:1], classes)[0].shape[1]
+        size = self._count_for(4 * _BLOCK_CELLS // width)
+        return [
+            self._multiply_columns(
+                *self.question.columns(values[k : k + size], classes),
+                positions[k : k + size],
+                floors,
+                best,
+            )
+            for k in range(0, len(values), size)
+        ]
+
+    def _multiply_columns(
+        self, columns: Floats, tested: int, positions: Ints, floors: Floats, best: Floats
+    ) -> Findings:
+        covariates, y = self.covariates, self.responses
+        x, status = covariates.adjust(columns, tested, ALIASED_BELOW, ROUGH_WIDE, y.gaps.size > 0)
+        if (infinite := np.flatnonzero(status & NON_FINITE)).size:
+            raise PredictorError(
+                positions[infinite[0]], "is infinite. Correct it, or set it to NaN to drop the row"
+            )
+        plan = pairs.Plan(
+            covariates.basis,
+            covariates.p,
+            covariates.n,
+            tested,
+            self.question.discrete,
+            rough_error(covariates.rows),
+            *(np.searchsorted(positions, edge) for edge in (self.starts, self.stops)),
+        )
+        layers = columns.shape[1] + (x.gaps.size > 0) + (y.gaps.size > 0)
+        strip = min(self._count_for(_STRIP_CELLS // layers), 1024)
+        work = pairs.new_work(floors, best, covariates.p, columns.shape[1], strip)
+        parts, untested = [], 0
+        for start in range(0, len(columns), strip):
+            group, stop = 0, min(start + strip, len(columns))
+            while group * TALL < len(self.y):
+                raise_if_cancelled()
+                group, count = pairs.scan_strip(plan, x, start, stop, y, group, work)
+                hits = as_hits(*work.found[:, :count])
+                if count and hits.df.min() <= 0:
+                    self._settle(hits, columns, tested)
+                    untested += int(np.count_nonzero(np.isnan(hits.ratio) | (hits.df == 0)))
+                    hits = hits.take((hits.df > 0) & (hits.ratio >= floors[hits.response]))
+                hits.predictor[:] = positions[hits.predictor]
+                parts.append(hits)
+        return Findings(joined(parts), untested, positions[x.states == LEFT_OUT])
+
+    def _settle(self, hits: Hits, columns: Floats, tested: int) -> None:
+        """Fit whole the pairs that are in doubt."""
+        doubtful = np.flatnonzero(hits.df < 0)
+        width = self.covariates.columns.shape[1] + 1 + columns.shape[1]
+        size = max(2, 4 * _BLOCK_CELLS // (width * self.covariates.rows))
+        for k in range(0, doubtful.size, size):
+            raise_if_cancelled()
+            index = doubtful[k : k + size]
+            x, y = columns[hits.predictor[index]], self.y[hits.response[index]]
+            stats = fit_sample(self.covariates.sample(y.T, x.transpose(2, 0, 1)), "classical")
+            sums = in_order(stats, np.array([width - tested, width]), True, False)
+            found = Coefficients(stats)
+            hits.n[index], hits.df_resid[index] = stats.n, stats.df_resid
+            hits.df[index], hits.ratio[index] = sums.df[0], f_tests(stats, sums, False).ratio[0]
+            hits.estimate[index], hits.std_error[index] = found.estimate[-1], found.se[-1]
