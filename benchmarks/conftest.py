@@ -10,6 +10,7 @@ from collections import defaultdict
 from importlib.metadata import version
 from statistics import geometric_mean
 
+import numpy as np
 import pytest
 
 OURS = "fastanova"
@@ -43,34 +44,42 @@ def race(benchmark):
 
 
 @pytest.fixture
-def limma(tmp_path):
-    """Load X and Y in a live R, and return a function that has it call lmFit."""
+def live_r(tmp_path):
+    """Load matrices in a live R, and return a function that has it evaluate a call."""
     sessions = []
 
-    def start(X, Y):
-        check = ["Rscript", "-e", "library(limma)"]
+    def start(package, call, **matrices):
+        check = ["Rscript", "-e", f"library({package})"]
         if not shutil.which("Rscript") or subprocess.run(check, capture_output=True).returncode:
-            pytest.skip("R with limma is not installed")
-        X.T.tofile(tmp_path / "X")
-        Y.tofile(tmp_path / "Y")
-        code = (
-            f"X <- cbind(1, matrix(readBin('X', 0, {X.size}), {len(X)}));"
-            f"Y <- matrix(readBin('Y', 0, {Y.size}), ncol = {len(Y)}); input <- file('stdin', 'r');"
-            "while (length(readLines(input, 1))) { limma::lmFit(Y, X); writeLines('done') }"
-        )
+            pytest.skip(f"R with {package} is not installed")
+        code = f"library({package}); input <- file('stdin', 'r');"
+        for name, matrix in matrices.items():
+            matrix.T.tofile(tmp_path / name)
+            code += f"{name} <- matrix(readBin('{name}', 0, {matrix.size}), {len(matrix)});"
+        code += f"while (length(readLines(input, 1))) {{ {call}; writeLines('done') }}"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         session = subprocess.Popen(["Rscript", "-e", code], cwd=tmp_path, text=True, **pipes)
         sessions.append(session)
 
-        def fit():
+        def run():
             print(file=session.stdin, flush=True)
             assert session.stdout.readline() == "done\n"
 
-        return fit
+        return run
 
     yield start
     for session in sessions:
         session.communicate()
+
+
+@pytest.fixture
+def limma(live_r):
+    return lambda X, Y: live_r("limma", "lmFit(Y, cbind(1, X))", X=X, Y=Y.T)
+
+
+@pytest.fixture
+def normal():
+    return np.random.default_rng(0).standard_normal
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -82,3 +82,20 @@ def hc3(X, Y):
     np.square(np.subtract(Y, squares, out=squares), out=squares)
     variances = (solver / (1 - (Q * Q).sum(axis=1))) ** 2 @ squares
     return fdtrc(1, len(Y) - len(R), (np.linalg.inv(R)[1:] @ effects) ** 2 / variances)
+
+
+def candidate_models(X, Y, subsets, press):
+    """A QR for each model, and the criteria from its residual sums."""
+    n, Y = len(Y), Y - Y.mean(axis=0)
+    total, criteria = np.einsum("ij,ij->j", Y, Y), []
+    for columns in subsets:
+        Q = np.linalg.qr(with_ones(X[:, columns]))[0]
+        effects = Q.T @ Y
+        rss = total - np.einsum("ij,ij->j", effects, effects)
+        criteria.append([n * np.log(rss / n) + np.log(n) * Q.shape[1]])
+        if press:
+            residuals = Q @ effects
+            residuals -= Y
+            residuals *= residuals
+            criteria[-1].append((1 - np.einsum("ij,ij->i", Q, Q)) ** -2 @ residuals)
+    return np.argmin(criteria, axis=0)

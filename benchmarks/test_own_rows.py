@@ -13,11 +13,6 @@ def p_values(result):
     return result, result.p
 
 
-@pytest.fixture
-def normal():
-    return np.random.default_rng(0).standard_normal
-
-
 @pytest.mark.parametrize("contender", ["fastanova", "expert NumPy", "limma lmFit"])
 @pytest.mark.parametrize(("gaps", "order"), [(0.05, "C"), (0.05, "F"), (0.3, "C"), (None, "C")])
 def test_missing_values_and_cell_weights(race, limma, normal, gaps, order, contender):

@@ -4,6 +4,7 @@ from .design.syntax import FormulaError
 from .model.comparison import Comparison, compare
 from .model.fit import Fit
 from .model.linear import lm, ols, ols_stack
+from .model.moderation import moderate
 from .model.multiplicity import adjust
 from .model.oneway import oneway
 from .model.status import FitWarning, Status
@@ -11,7 +12,10 @@ from .model.summaries import from_summary
 from .model.tables import AnovaTable, Test
 from .report.document import Document
 from .runtime.settings import config, set_config
+from .screening.features import f_classif, f_regression
+from .screening.models import best_subsets, compare_models
 from .screening.scan import Scan, scan
+from .screening.selection import Selection
 from .simulation.power import power, sample_size
 from .simulation.run import simulate
 from .simulation.scenario import Scenario
@@ -28,14 +32,20 @@ __all__ = [
     "FormulaError",
     "Scan",
     "Scenario",
+    "Selection",
     "Status",
     "Study",
     "Test",
     "adjust",
+    "best_subsets",
     "compare",
+    "compare_models",
     "config",
+    "f_classif",
+    "f_regression",
     "from_summary",
     "lm",
+    "moderate",
     "ols",
     "ols_stack",
     "oneway",

@@ -278,6 +278,16 @@ def test_expression_matrix_gives_rs_tables(reference, variant):
     close(fit.se, limma.filter(like="stdev_unscaled_").T * limma.sigma, 1e-9)
     close(fit.test("subtype").to_frame().p_value, expected.p_subtype, 1e-9)
 
+    for name, trend in (("ebayes", False), ("ebayes_trend", True)):
+        moderated, expected = fa.moderate(fit, trend), read(folder / f"{variant}_{name}.csv.gz")
+        close(moderated.df_prior, model[variant][name]["df_prior"], 1e-9)
+        close(np.broadcast_to(moderated.s2_prior, len(fit)), expected.s2_prior, 1e-9)
+        close([moderated.sigma2, moderated.df_resid], expected[["s2_post", "df_total"]].T, 1e-9)
+        close(moderated.t, expected.filter(regex=r"^t_\d").T, 1e-9, 1e-11)
+        close(moderated.p, expected.filter(regex=r"^p_\d").T, 1e-7)
+        test = moderated.test("subtype")
+        close([test.F, test.p], expected[["F_exact", "F_exact_p"]].T, 1e-8)
+
 
 def digits(values, certified):
     certified = np.array(certified, dtype=float)

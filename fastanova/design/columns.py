@@ -82,7 +82,7 @@ def require_room(design: Design, rows: int) -> None:
     )
 
 
-def _block(term: Term, values: Values) -> NDArray[Any]:
+def term_columns(term: Term, values: Values) -> NDArray[Any]:
     """A term's columns as the rows of an array, with NaN where a level is missing."""
     block: NDArray[Any] | None = None
     for variable, skip in zip(term.variables, term.skips, strict=True):
@@ -91,7 +91,10 @@ def _block(term: Term, values: Values) -> NDArray[Any]:
             codes, part = part, part == np.arange(skip, len(variable.labels))[:, None]
             part = np.where(codes < 0, np.nan, part) if codes.min() < 0 else part
         if block is not None:
-            part = np.multiply(part[:, None], block, dtype=np.float64).reshape(-1, part.shape[1])
+            with np.errstate(over="ignore", invalid="ignore"):
+                part = np.multiply(part[:, None], block, dtype=np.float64).reshape(
+                    -1, part.shape[1]
+                )
         block = part
     assert block is not None
     return block
@@ -100,9 +103,8 @@ def _block(term: Term, values: Values) -> NDArray[Any]:
 def fill_matrix(design: Design, values: Values, matrix: Floats) -> None:
     """Fill the (columns, rows) matrix, which has no intercept."""
     bounds = design.bounds - design.intercept
-    with np.errstate(over="ignore", invalid="ignore"):
-        for term, start, stop in zip(design.terms, bounds, bounds[1:], strict=False):
-            matrix[start:stop] = _block(term, values)
+    for term, start, stop in zip(design.terms, bounds, bounds[1:], strict=False):
+        matrix[start:stop] = term_columns(term, values)
 
 
 def require_finite(name: str, values: NDArray[Any], used: Flags) -> None:

@@ -1,6 +1,6 @@
 """Expand a formula into terms, by the algebra of Wilkinson and Rogers (1973) as R reads it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -133,3 +133,11 @@ def expand(text: str, columns: tuple[str, ...] = ()) -> Formula:
         tuple(tuple(sorted(term)) for term in terms),
         expander.intercept,
     )
+
+
+def merge(formulas: Sequence[Formula]) -> Formula:
+    """The first's responses, with the variables of all, and a term for each that is in one."""
+    nodes = tuple(dict.fromkeys(node for formula in formulas for node in formula.variables))
+    used = {formula.variables[k] for formula in formulas for term in formula.terms for k in term}
+    terms = tuple((k,) for k, node in enumerate(nodes) if node in used)
+    return formulas[0]._replace(variables=nodes, terms=terms)

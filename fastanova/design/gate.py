@@ -168,6 +168,14 @@ def _variables_of(
     return variables, values
 
 
+def read_formula(text: str, table: Table, weights: Any, keys: Sequence[str]) -> Formula:
+    if not isinstance(text, str):
+        raise TypeError(f"the formula must be text such as 'y ~ x', not {type(text).__name__}")
+    has_dot = "." in text and "." in names_in(parse_formula(text)[1])
+    apart = {*keys, *([weights] if isinstance(weights, str) else [])}
+    return expand(text, tuple(name for name in table.keys if name not in apart) if has_dot else ())
+
+
 def from_formula(
     text: str,
     data: Any,
@@ -176,8 +184,6 @@ def from_formula(
     reference: Mapping[str, Any] | None,
     by: str | Sequence[str] | None,
 ) -> Request:
-    if not isinstance(text, str):
-        raise TypeError(f"the formula must be text such as 'y ~ x', not {type(text).__name__}")
     if not isinstance(reference, Mapping | None):
         raise TypeError("reference= maps factors to levels, as in reference={'group': 'control'}")
     keys = [] if by is None else [by] if isinstance(by, str) else by
@@ -186,12 +192,49 @@ def from_formula(
     ):
         raise TypeError("by= takes a column's name, or a list of them")
     table = Table(data)
-    has_dot = "." in text and "." in names_in(parse_formula(text)[1])
-    apart = {*keys, *([weights] if isinstance(weights, str) else [])}
-    formula = expand(
-        text, tuple(name for name in table.keys if name not in apart) if has_dot else ()
-    )
+    formula = read_formula(text, table, weights, keys)
     return from_table(formula, table, y, weights, reference or {}, keys)
+
+
+class TableRows(NamedTuple):
+    """What a formula reads of a table. ``variables`` go by their positions in the formula."""
+
+    variables: dict[int, Variable]
+    values: dict[str, NDArray[Any]]
+    keys: list[Categories]
+    responses: Responses
+    weights: Weights
+    incomplete: Flags
+    used: Flags
+
+
+def read_rows(
+    formula: Formula,
+    table: Table,
+    y: Any,
+    weights: Any,
+    reference: Mapping[str, Any],
+    keys: Sequence[str],
+) -> TableRows:
+    columns = [evaluate.variable(node, table) for node in formula.variables]
+    key_columns = [as_categories(table[key]) for key in keys]
+    responses = _responses_of(formula, table, y)
+    checked_weights = _weights_of(weights, responses.values.shape, table)
+    require_same_index(**table.labelled, y=y, weights=weights)
+
+    incomplete = np.zeros(len(responses.values), dtype=np.bool_)
+    for column in [*columns, *key_columns]:
+        missing = missing_in(column)
+        incomplete |= missing if missing.ndim == 1 else missing.any(axis=0)
+    used = observed_rows(responses.values, checked_weights, ~incomplete)
+    variables, values = _variables_of(formula, columns, used, reference)
+    return TableRows(variables, values, key_columns, responses, checked_weights, incomplete, used)
+
+
+def without_columns(rows: TableRows) -> Request:
+    """The responses, rows and weights, with only an intercept."""
+    x = np.empty((rows.used.size, 1, 0))
+    return _ungrouped(numeric_design([], True), x, rows.responses, rows.weights, rows.used, {})
 
 
 def from_table(
@@ -202,31 +245,18 @@ def from_table(
     reference: Mapping[str, Any],
     keys: Sequence[str],
 ) -> Request:
-    columns = [evaluate.variable(node, table) for node in formula.variables]
-    key_columns = [as_categories(table[key]) for key in keys]
-    responses = _responses_of(formula, table, y)
-    checked_weights = _weights_of(weights, responses.values.shape, table)
-    require_same_index(**table.labelled, y=y, weights=weights)
-
-    rows = len(responses.values)
-    incomplete = np.zeros(rows, dtype=np.bool_)
-    for column in [*columns, *key_columns]:
-        missing = missing_in(column)
-        incomplete |= missing if missing.ndim == 1 else missing.any(axis=0)
-    used = observed_rows(responses.values, checked_weights, ~incomplete)
-    variables, values = _variables_of(formula, columns, used, reference)
-    products = [tuple(variables[k] for k in term) for term in formula.terms]
+    rows = read_rows(formula, table, y, weights, reference, keys)
+    products = [tuple(rows.variables[k] for k in term) for term in formula.terms]
     design = Design(code_terms(products, formula.intercept), formula.intercept, formula.text)
-    require_room(design, rows)
+    require_room(design, rows.used.size)
+    given = rows.responses, rows.weights, rows.used
     if keys:
-        return _grouped(
-            design, values, responses, checked_weights, used, sort_into_groups(key_columns)
-        )
-    matrix = np.empty((design.width - design.intercept, rows))
-    fill_matrix(design, values, matrix)
-    matrix[:, incomplete] = np.nan
-    codes = {v.name: values[v.name] for v in design.variables if v.is_factor}
-    return _ungrouped(design, matrix.T[:, None, :], responses, checked_weights, used, codes)
+        return _grouped(design, rows.values, *given, sort_into_groups(rows.keys))
+    matrix = np.empty((design.width - design.intercept, rows.used.size))
+    fill_matrix(design, rows.values, matrix)
+    matrix[:, rows.incomplete] = np.nan
+    codes = {v.name: rows.values[v.name] for v in design.variables if v.is_factor}
+    return _ungrouped(design, matrix.T[:, None, :], *given, codes)
 
 
 def refill(design: Design, formula: Formula, table: Table) -> Floats:

@@ -252,6 +252,12 @@ def set_bits(_: Any, mask: Any) -> Typed:
 
 
 @intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Typed:
+    """The position of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _, builder, __, x: builder.cttz(x[0], ir.IntType(1)(0))
+
+
+@intrinsic
 def present(_: Any, vector: Any) -> Typed:
     """The mask of the lanes that are not NaN."""
 

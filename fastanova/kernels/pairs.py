@@ -12,13 +12,16 @@ import numpy as np
 
 from .directions import DOUBTFUL, LEFT_OUT, USABLE, Directions, add_scaled, inner
 from .jit import Floats, Ints, helper, inlined, kernel, padded, scratch
-from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, where
+from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, trailing_zeros, where
 from .products import ROUGH_WIDE, TALL, rough_products
 from .results import LOSS_LIMIT
 from .tails import log_tail
 
 # The rows of ``Work.found``. A ``DF`` of 0 means no test, and of -1 that float64 cannot tell.
 PREDICTOR, RESPONSE, ROWS, DF, DF_RESID, RATIO, ESTIMATE, STD_ERROR = range(8)
+# The layers of ``Work.products``, and of a panel's ``Work.allowances``.
+_LENGTH, _X_LOST, _Y_LOST, _RAW = range(4)
+_FREE = _X_LOST
 _ONLY_ROUNDING = 1e-11  # of a unit pivot
 _LEAST_SHARE_LEFT = 0.01
 _BISECTIONS = 10
@@ -57,8 +60,8 @@ def new_work(floors: Floats, best: Floats, p: int, d: int, strip: int) -> Work:
         floors,
         best,
         np.empty((STD_ERROR + 1, 16 * TALL * strip + 8)),
-        scratch(d + 3, TALL, ROUGH_WIDE),
-        scratch(2, strip),
+        scratch(_RAW + 1, TALL, ROUGH_WIDE),
+        scratch(strip // ROUGH_WIDE, _Y_LOST + 1, ROUGH_WIDE),
         scratch(size, size),
         scratch(size),
     )
@@ -174,16 +177,6 @@ def _raise_floor(ratio: float, df: int, df_resid: int, most_df: int, j: int, wor
 
 
 @inlined
-def _reach(products: Floats, d: int, t: int, k: int) -> Lanes:
-    if d == 1:
-        return abs(load(products, 0, t, k))
-    square = splat(0.0)
-    for a in range(d):
-        square = fma(load(products, a, t, k), load(products, a, t, k), square)
-    return sqrt(square)
-
-
-@inlined
 def _ruled_out(reach: Lanes, share: float, free: Lanes, x_lost: Lanes, y_lost: Lanes) -> Lanes:
     """Whether a pair that lacks some rows surely explains less than a ``share`` of the response.
 
@@ -202,15 +195,65 @@ def _ruled_out(reach: Lanes, share: float, free: Lanes, x_lost: Lanes, y_lost: L
 def _multiply(
     x: Directions, panel: int, x_gaps: bool, y: Directions, group: int, y_gaps: bool, out: Floats
 ) -> None:
-    """Fill the products with each column, then each side's squares on the other's gaps."""
+    """Fill the length of the products with the columns, then each side's square on the other's
+    gaps."""
     d = x.values.shape[1]
     panels, groups = x.rough.words.shape[0] // (d + 2), y.rough.words.shape[0] // 3
-    for a in range(d + 2):
-        if a < d or (y_gaps if a == d else x_gaps):
-            layer = 0 if a < d else 2 if a == d else 1
-            rough_products(
-                x.rough, a * panels + panel, y.rough, layer * groups + group, out[d + 2], out[a]
-            )
+    for a in range(d):
+        rough_products(x.rough, a * panels + panel, y.rough, group, out[_RAW], out[min(a, 1)])
+        for t in range(TALL if a else 0):
+            for k in range(0, ROUGH_WIDE, LANES):
+                length, part = load(out, _LENGTH, t, k), load(out, 1, t, k)
+                store(sqrt(fma(length, length, part * part)), out, _LENGTH, t, k)
+    if y_gaps:
+        squares, gaps = d * panels + panel, 2 * groups + group
+        rough_products(x.rough, squares, y.rough, gaps, out[_RAW], out[_X_LOST])
+    if x_gaps:
+        gaps, squares = (d + 1) * panels + panel, groups + group
+        rough_products(x.rough, gaps, y.rough, squares, out[_RAW], out[_Y_LOST])
+
+
+@inlined
+def _hopeful(products: Floats, t: int, allowances: Floats, share: float) -> int:
+    """A bit for each of a panel's predictors that may explain ``share`` of response t."""
+    bits = 0
+    for k in range(0, ROUGH_WIDE, LANES):
+        reach = abs(load(products, _LENGTH, t, k)) + load(allowances, _LENGTH, k)
+        bits |= set_bits(reach * reach >= share) << k
+    return bits
+
+
+@inlined
+def _hopeful_with_gaps(
+    products: Floats, t: int, allowances: Floats, share: float, error: float, leverage: float
+) -> int:
+    """``error`` is that of the squares on the response's gaps, and 0 if it has none."""
+    bits = 0
+    for k in range(0, ROUGH_WIDE, LANES):
+        reach = abs(load(products, _LENGTH, t, k)) + load(allowances, _LENGTH, k)
+        x_lost = load(products, _X_LOST, t, k) + error if error > 0.0 else splat(0.0)
+        allowance = load(allowances, _Y_LOST, k)
+        y_lost = where(allowance > 0.0, load(products, _Y_LOST, t, k) + allowance, 0.0)
+        free = load(allowances, _FREE, k) - leverage
+        bits |= set_bits(~_ruled_out(reach, share, free, x_lost, y_lost)) << k
+    return bits
+
+
+@helper
+def _record_pair(
+    plan: Plan, x: Directions, i: int, y: Directions, j: int, work: Work, count: int
+) -> int:
+    """Fit a pair, and return the new number of pairs found."""
+    n, df, df_resid, ratio, estimate, error = _fit_pair(plan, x, i, y, j, work)
+    if df > 0 and ratio < work.floors[j]:
+        return count
+    record = (1.0 * i, 1.0 * j, 1.0 * n, 1.0 * df, 1.0 * df_resid, ratio, estimate, error)
+    for field, value in enumerate(record):
+        work.found[field, count] = value
+    if df > 0 and work.best.size:
+        most_df = plan.n - _gaps(y, j) - plan.p + y.lost_rank[j] - 1
+        _raise_floor(ratio, df, df_resid, most_df, j, work)
+    return count + 1
 
 
 @kernel
@@ -221,59 +264,37 @@ def scan_strip(
 
     Returns the group to go on from, and the number of pairs found.
     """
-    d, responses = x.values.shape[1], y.states.size
+    d, responses, products = x.values.shape[1], y.states.size, work.products
     x_gaps = x.gap_bounds[stop] > x.gap_bounds[start]
     for i in range(start, stop):
-        doubtful = x.states[i] == DOUBTFUL
-        work.allowances[0, i - start] = np.inf if doubtful else plan.error * math.sqrt(d)
-        work.allowances[1, i - start] = plan.error * math.sqrt(_gaps(x, i))
+        allowances, k = work.allowances[(i - start) // ROUGH_WIDE], i % ROUGH_WIDE
+        allowances[_LENGTH, k] = np.inf if x.states[i] == DOUBTFUL else plan.error * math.sqrt(d)
+        allowances[_FREE, k] = 1.0 - x.leverage[i]
+        allowances[_Y_LOST, k] = plan.error * math.sqrt(_gaps(x, i))
     count = fitted = 0
     while group * TALL < responses and fitted + TALL * (stop - start) <= work.found.shape[1]:
-        members = range(group * TALL, min((group + 1) * TALL, responses))
-        y_gaps = y.gap_bounds[members.stop] > y.gap_bounds[members.start]
+        first, last = group * TALL, min((group + 1) * TALL, responses)
+        y_gaps = y.gap_bounds[last] > y.gap_bounds[first]
         earliest, latest = stop, start
-        for j in members:
+        for j in range(first, last):
             earliest, latest = min(earliest, plan.starts[j]), max(latest, plan.stops[j])
         earliest = max(earliest, start) // ROUGH_WIDE * ROUGH_WIDE
         for origin in range(earliest, min(latest, stop), ROUGH_WIDE):
-            _multiply(x, origin // ROUGH_WIDE, x_gaps, y, group, y_gaps, work.products)
-            for j in members:
-                if y.states[j] == LEFT_OUT:
-                    continue
-                t, floor = j - members.start, work.floors[j]
+            _multiply(x, origin // ROUGH_WIDE, x_gaps, y, group, y_gaps, products)
+            allowances = work.allowances[(origin - start) // ROUGH_WIDE]
+            for j in range(first, last):
+                floor = work.floors[j]
                 share = floor / (1.0 + floor) if y.states[j] == USABLE else 0.0
-                allowance = plan.error * d * math.sqrt(_gaps(y, j))
-                for k in range(0, ROUGH_WIDE, LANES):
-                    place = origin + k - start
-                    reach = _reach(work.products, d, t, k) + load(work.allowances, 0, place)
-                    if x_gaps or y_gaps:
-                        x_lost = y_lost = splat(0.0)
-                        if y_gaps:
-                            x_lost = load(work.products, d, t, k) + allowance
-                        if x_gaps:
-                            y_lost = load(work.products, d + 1, t, k)
-                            y_lost += load(work.allowances, 1, place)
-                        free = (1.0 - y.leverage[j]) - load(x.leverage, origin + k)
-                        hopeful = set_bits(~_ruled_out(reach, share, free, x_lost, y_lost))
-                    else:
-                        hopeful = set_bits(reach * reach >= share)
-                    if not hopeful:
-                        continue
-                    for i in range(origin + k, min(origin + k + LANES, stop, plan.stops[j])):
-                        if not hopeful >> (i - origin - k) & 1:
-                            continue
-                        if i < plan.starts[j] or x.states[i] == LEFT_OUT:
-                            continue
-                        fitted += 1
-                        n, df, df_resid, ratio, estimate, error = _fit_pair(plan, x, i, y, j, work)
-                        if df > 0 and ratio < work.floors[j]:
-                            continue
-                        record = (1.0 * i, 1.0 * j, 1.0 * n, 1.0 * df, 1.0 * df_resid)
-                        for field, value in enumerate((*record, ratio, estimate, error)):
-                            work.found[field, count] = value
-                        count += 1
-                        if df > 0 and work.best.size:
-                            most_df = plan.n - _gaps(y, j) - plan.p + y.lost_rank[j] - 1
-                            _raise_floor(ratio, df, df_resid, most_df, j, work)
+                if x_gaps or y_gaps:
+                    error = plan.error * d * math.sqrt(_gaps(y, j))
+                    bits = _hopeful_with_gaps(
+                        products, j - first, allowances, share, error, y.leverage[j]
+                    )
+                else:
+                    bits = _hopeful(products, j - first, allowances, share)
+                while bits and y.states[j] != LEFT_OUT:
+                    i, bits = origin + trailing_zeros(bits), bits & (bits - 1)
+                    if plan.starts[j] <= i < min(plan.stops[j], stop) and x.states[i] != LEFT_OUT:
+                        fitted, count = fitted + 1, _record_pair(plan, x, i, y, j, work, count)
         group += 1
     return group, count

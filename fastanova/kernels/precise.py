@@ -49,7 +49,7 @@ from .views import Problems, copy_rows, locate, offset_of
 
 # Under this many rounding levels, a difference of 32-digit squares has fewer than 15 digits.
 _RESUM_BELOW = 1e9
-_UNIT_LEVERAGE_SLACK = 1e-14
+UNIT_LEVERAGE_SLACK = 1e-14
 
 
 class Response(NamedTuple):
@@ -102,7 +102,7 @@ def _residual_norm(factor: Factor, response: Response, rows: int) -> float:
 
 
 @helper
-def _solve(
+def solve_response(
     factor: Factor,
     intercept: int,
     rows: int,
@@ -203,7 +203,7 @@ def _save_meat(
         rank += factor.kept[k]
     undefined = False
     for i in range(0, rows if sandwich.cov >= 2 else 0, LANES):
-        undefined |= set_bits(load(sandwich.slack, i) < _UNIT_LEVERAGE_SLACK) != 0
+        undefined |= set_bits(load(sandwich.slack, i) < UNIT_LEVERAGE_SLACK) != 0
     # Residuals at the level of rounding must not hide a singular covariance, so first try
     # without them. If the rest have full rank, they count like any others.
     noise = 2.0 * level / factor.norms[p]
@@ -250,7 +250,7 @@ def _fit_on_shared_factor(
             results.status[j] = NEEDS_OWN_FACTOR
             continue
         robust = sandwich is not None
-        norm, level = _solve(
+        norm, level = solve_response(
             factor, problems.intercept, rows, n, response, robust, results, j, refined[k]
         )
         if sandwich is not None:
@@ -282,7 +282,9 @@ def _fit_on_own_factors(
         decompose(factor, intercept)
         save_factor(factor, factors, k)
         robust = sandwich is not None
-        norm, level = _solve(factor, intercept, rows, n, response, robust, results, j, refined[k])
+        norm, level = solve_response(
+            factor, intercept, rows, n, response, robust, results, j, refined[k]
+        )
         if sandwich is not None:
             fill_basis(factor, 0, rows, sandwich.wide, sandwich.meat.columns, sandwich.slack)
             _save_meat(factor, sandwich, response.values, rows, n, norm, level, meat[k])

@@ -7,11 +7,11 @@ import numpy as np
 from ..kernels import hypothesis, wald
 from ..kernels.jit import Floats
 from ..kernels.lanes import LANES
-from ..kernels.results import NO_RESIDUAL_DF, Factors
+from ..kernels.results import Factors
 from ..runtime.memory import output
 from ..runtime.tiles import map_tiles, tile_size
 from .distributions import critical_f, require_probability
-from .ftests import UNTESTABLE, FTests, quiet
+from .ftests import FTests, quiet
 from .stats import Stats
 
 
@@ -51,12 +51,7 @@ class Coefficients:
 
     @cached_property
     def se(self) -> Floats:
-        stats = self.stats
-        with quiet():
-            scale = stats.unit / (1.0 if stats.robust else np.sqrt(stats.df_resid))
-        scale[stats.exact] = 0.0
-        scale[stats.having(NO_RESIDUAL_DF)] = np.nan
-        return self._spread * scale
+        return self._spread * self.stats.error_scale
 
     @cached_property
     def t(self) -> Floats:
@@ -64,18 +59,18 @@ class Coefficients:
             t = self.estimate / self.se
         if self.stats.robust:
             t[self.se == 0] = np.nan  # a singular covariance, not a certain estimate
-        t[:, self.stats.having(UNTESTABLE)] = np.nan
+        t[:, self.stats.untestable] = np.nan
         return t
 
     @cached_property
     def tests(self) -> FTests:
-        df_resid = self.stats.df_resid
+        df_resid = self.stats.df_error
         with quiet():
             return FTests(self.t * self.t / df_resid, np.ones((1, 1), dtype=np.int64), df_resid)
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
         require_probability(level, "level")
-        half = self.se * np.sqrt(critical_f(1 - level, np.ones(1), self.stats.df_resid))
+        half = self.se * np.sqrt(critical_f(1 - level, np.ones(1), self.stats.df_error))
         if self.stats.robust:
             half[np.isnan(self.t)] = np.nan
         return self.estimate - half, self.estimate + half

@@ -179,6 +179,8 @@ def compare(*fits: Fit) -> Comparison:
         raise ValueError(
             "compare is a classical test; for a robust one use the larger fit's test(term)"
         )
+    if any(fit._stats.moderation for fit in fits):
+        raise ValueError("compare takes fits that are not moderated; use the larger one's test()")
     largest = max(fits, key=lambda fit: float(np.mean(fit._stats.rank)))
     for first, second in pairwise(fits):
         _require_same_data(first, second)

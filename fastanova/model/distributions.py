@@ -38,9 +38,11 @@ def _typical(values: NDArray[Any]) -> NDArray[Any]:
 def _new_table(df1: float, df2: NDArray[Any], values: int, as_log: bool) -> tails.Table | None:
     """A table for the usual ``df2``, if that many values repay it."""
     typical = _typical(df2)
-    least, most = (max(1, int(typical[k])) for k in (typical.size // 100, -1 - typical.size // 100))
+    least, most = (
+        max(1, typical[k].item()) for k in (typical.size // 100, -1 - typical.size // 100)
+    )
     density = tails.pieces_an_octave(df1)
-    count = most - least + 1
+    count = int(most - least) + 1
     if (
         values < count * _VALUES_A_TABLE * density // 16
         or count * density * tails.OCTAVES > _MOST_TABLE_ROWS
@@ -52,7 +54,7 @@ def _new_table(df1: float, df2: NDArray[Any], values: int, as_log: bool) -> tail
 def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool = False) -> Floats:
     """P(F > ratio * df2 / df1), for ratios (k, m), df1 (k or 1, m or 1) and df2 (m or 1,)."""
     k, m = ratio.shape
-    if ratio.size < _VALUES_A_TABLE or m < LANES or df2.dtype.kind == "f":
+    if ratio.size < _VALUES_A_TABLE or m < LANES or (df2.dtype.kind == "f" and df2.size > 1):
         return _tail_directly(ratio, df1, df2, as_log)
     df1 = np.broadcast_to(df1, (k, df1.shape[1]))
     usual = [float(np.median(_typical(row)) // 1) if row.size > 1 else float(row[0]) for row in df1]

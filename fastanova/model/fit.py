@@ -8,16 +8,15 @@ import numpy as np
 
 from ..design.terms import Design
 from ..kernels.jit import Floats
-from ..kernels.results import PERFECT_FIT
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
-from . import printing, squares
+from . import criteria, printing, squares
 from .axis import Axis
 from .coefficients import Coefficients
 from .ftests import Tested, quiet
 from .robust import warn_if_liberal
 from .rows import Rows
-from .stats import Stats
+from .stats import Moderation, Stats
 from .status import Status
 from .tables import AnovaTable, Test
 
@@ -111,8 +110,8 @@ class Fit(Displayed):
 
     @property
     def df_resid(self) -> Any:
-        """The rows used, less the rank."""
-        return self._axis.public(self._stats.df_resid)
+        """The rows used, less the rank; after `moderate`, plus the prior's df."""
+        return self._axis.public(self._stats.df_error)
 
     @property
     def ss_model(self) -> Any:
@@ -130,10 +129,32 @@ class Fit(Displayed):
         return self._axis.public(self._model.ss[0] + self._stats.ss_resid)
 
     @cached_property
-    def sigma2(self) -> Any:
-        """The residual mean square, which estimates the error variance."""
+    def _sigma2(self) -> Floats:
+        stats = self._stats
         with quiet():
-            return self._axis.public(self._stats.ss_resid / self._stats.df_resid)
+            return np.square(stats.sigma) if stats.moderation else stats.ss_resid / stats.df_resid
+
+    @property
+    def sigma2(self) -> Any:
+        """The residual mean square, which estimates the error variance; see also `moderate`."""
+        return self._axis.public(self._sigma2)
+
+    @property
+    def _moderation(self) -> Moderation:
+        if self._stats.moderation is None:
+            raise AttributeError("only the result of fastanova.moderate has a prior")
+        return self._stats.moderation
+
+    @property
+    def df_prior(self) -> float:
+        """After `moderate`, the df of the prior variance."""
+        return self._moderation.prior_df
+
+    @property
+    def s2_prior(self) -> Any:
+        """After `moderate`, the prior variance: one number, or with a trend one a response."""
+        variance = np.square(self._moderation.prior_sigma)
+        return variance[0] if variance.size == 1 else self._axis.public(variance)
 
     @property
     def r2(self) -> Any:
@@ -144,23 +165,13 @@ class Fit(Displayed):
     def adj_r2(self) -> Any:
         """R² adjusted for the number of columns."""
         df_model, df_resid = self._model.classical.df[0], self._stats.df_resid
-        r2 = self._model.explained[0]
-        with quiet():
-            return self._axis.public(
-                r2 - (1 - r2) * (df_model / np.where(df_resid, df_resid, np.nan))
-            )
+        return self._axis.public(criteria.adjusted_r2(self._model.explained[0], df_model, df_resid))
 
     @cached_property
     def _loglik(self) -> Floats:
         stats = self._stats
         log_weights = self._source.sum_log_weights() if self._source else 0.0
-        with quiet():
-            values: Floats = 0.5 * (
-                log_weights - stats.n * (np.log(2 * np.pi / stats.n) + 1 + 2 * np.log(stats.unit))
-            )
-        values[stats.exact] = np.nan
-        values[stats.having(PERFECT_FIT)] = np.inf
-        return values
+        return criteria.loglik(stats.n, stats.unit, stats.status, log_weights)
 
     @property
     def loglik(self) -> Any:
@@ -170,15 +181,12 @@ class Fit(Displayed):
     @property
     def aic(self) -> Any:
         """Akaike's criterion. As in R, the variance counts as a parameter."""
-        return self._axis.public(2 * (self._stats.rank + 1) - 2 * self._loglik)
+        return self._axis.public(criteria.aic(self._loglik, self._stats.rank))
 
     @property
     def bic(self) -> Any:
         """Schwarz's criterion. As in R, the variance counts as a parameter."""
-        with quiet():
-            return self._axis.public(
-                np.log(self._stats.n) * (self._stats.rank + 1) - 2 * self._loglik
-            )
+        return self._axis.public(criteria.bic(self._loglik, self._stats.rank, self._stats.n))
 
     @property
     def status(self) -> Any:

@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.jit import Floats
-from ..kernels.results import CONSTANT, NO_RESIDUAL_DF, NON_FINITE
+from ..kernels.results import CONSTANT, NON_FINITE
 from ..runtime.memory import output
 from ..runtime.tiles import map_ranges, tile_size
 from .distributions import neg_log10_tail, upper_tail
 from .squares import Sums
 from .stats import Stats
-
-UNTESTABLE = CONSTANT | NO_RESIDUAL_DF | NON_FINITE
 
 
 def quiet() -> np.errstate:
@@ -65,11 +63,15 @@ def f_tests(stats: Stats, sums: Sums, robust: bool) -> FTests:
     if robust:
         with quiet():
             ratio /= stats.df_resid
+    if stats.moderation is not None:
+        shrinkage = np.square(stats.unit / stats.sigma) / stats.df_error
+        ratio = relative_squares(stats, sums)[0] * shrinkage
     if stats.flagged.size or not sums.df.all():
         ratio = np.where(sums.df == 0, np.nan, ratio)
-        ratio[:, stats.exact] = np.where(ratio[:, stats.exact] > 1, np.inf, np.nan)
-        ratio[:, stats.having(UNTESTABLE)] = np.nan
-    return FTests(ratio, sums.df, stats.df_resid)
+        if stats.moderation is None:
+            ratio[:, stats.exact] = np.where(ratio[:, stats.exact] > 1, np.inf, np.nan)
+        ratio[:, stats.untestable] = np.nan
+    return FTests(ratio, sums.df, stats.df_error)
 
 
 def relative_squares(stats: Stats, sums: Sums) -> tuple[Floats, Floats]:

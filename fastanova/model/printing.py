@@ -61,6 +61,11 @@ def _notes(fit: "Fit") -> list[str]:
     notes = []
     if fit.cov != "classical":
         notes.append(f"Standard errors and F tests are robust ({fit.cov}).")
+    if fit._stats.moderation is not None:
+        notes.append(
+            f"Variances are moderated: the residual mean square and df include a prior "
+            f"of {fit.df_prior:.3g} df."
+        )
     return notes + _status_note(fit._stats.status)
 
 
@@ -101,15 +106,14 @@ def _residual_block(fit: "Fit") -> tuple[layouts.Spread | None, int]:
 def summary(fit: "Fit") -> Document:
     found, stats, overall = fit._coefficients, fit._stats, fit.overall
     residuals, missing = _residual_block(fit)
-    with quiet():
-        sigma = float(0.0 if stats.exact.size else stats.unit[0]) / np.sqrt(stats.df_resid[0])
     return layouts.r_summary(
         _call(fit),
         residuals,
         fit.coef_names,
         [values[:, 0] for values in (found.estimate, found.se, found.t, found.tests.p)],
         layouts.Goodness(
-            sigma, *map(_one, (fit.r2, fit.adj_r2, overall.F, overall.df, fit.df_resid, overall.p))
+            stats.sigma[0],
+            *map(_one, (fit.r2, fit.adj_r2, overall.F, overall.df, fit.df_resid, overall.p)),
         ),
         missing,
         _baseline(fit) + _notes(fit),
@@ -225,6 +229,8 @@ def anova(table: "AnovaTable", layout: str, alpha: float) -> Document:
             np.append(found.p[:, 0], np.nan),
             _notes(fit),
         )
+    if fit._stats.moderation is not None:
+        raise ValueError("a moderated fit's df do not add up to a total; use layout='r'")
     overall = fit.overall
     with quiet():
         ms_model = np.divide(fit.ss_model, fit.df_model)

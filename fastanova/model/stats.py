@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,15 @@ def no_triangles() -> Floats:
 def pick(values: NDArray[Any], index: Any) -> NDArray[Any]:
     """Select responses from the last axis, unless it has one entry for all, or none."""
     return values if values.shape[-1] <= 1 else np.ascontiguousarray(values[..., index])
+
+
+class Moderation(NamedTuple):
+    """The errors' posterior standard deviation and its df, then the prior's."""
+
+    sigma: Floats
+    df: Floats
+    prior_sigma: Floats
+    prior_df: float
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,7 @@ class Stats:
     updates: Floats = field(default_factory=no_triangles)
     refined: Floats = field(default_factory=_no_rows)
     meat: Floats = field(default_factory=no_triangles)
+    moderation: Moderation | None = None
 
     @property
     def count(self) -> int:
@@ -89,6 +99,35 @@ class Stats:
     @cached_property
     def df_resid(self) -> Ints:
         return self.n - self.rank
+
+    @property
+    def df_error(self) -> NDArray[Any]:
+        """The df of `sigma`, and so of every test."""
+        return self.df_resid if self.moderation is None else self.moderation.df
+
+    @cached_property
+    def sigma(self) -> Floats:
+        """The estimate of the errors' standard deviation."""
+        if self.moderation is not None:
+            return self.moderation.sigma
+        with np.errstate(all="ignore"):
+            sigma = self.unit / np.sqrt(self.df_resid)
+        sigma[self.exact] = 0.0
+        sigma[self.having(results.NO_RESIDUAL_DF)] = np.nan
+        return sigma
+
+    @cached_property
+    def error_scale(self) -> Floats:
+        """What turns a spread from ``kernels.wald`` into a standard error."""
+        if not self.robust:
+            return self.sigma
+        return np.where(self.sigma > 0, self.unit, self.sigma)
+
+    @property
+    def untestable(self) -> Ints:
+        """A moderated test needs no residual df of its own."""
+        flags = results.CONSTANT | results.NON_FINITE
+        return self.having(flags | (results.NO_RESIDUAL_DF if self.moderation is None else 0))
 
     @cached_property
     def flagged(self) -> Ints:
@@ -157,6 +196,9 @@ class Stats:
         taken: dict[str, Any] = {
             name: np.take(array, index, axis=-1) for name, array in arrays.items() if array.size
         }
+        if (whole := self.moderation) is not None:
+            parts = whole.sigma[index], pick(whole.df, index), pick(whole.prior_sigma, index)
+            taken["moderation"] = Moderation(*parts, whole.prior_df)
         return replace(self, **taken, n=pick(self.n, index))
 
 

@@ -229,7 +229,7 @@ class AnovaTable(FResults):
                     f"the name {TOTAL!r} is reserved for a row of this frame; rename that column"
                 )
             extra = {
-                "df": [fit.df_resid, fit.df_model + fit.df_resid],
+                "df": [fit.df_resid, fit.df_model + fit._stats.df_resid],
                 "sum_sq": [fit.ss_resid, fit.ss_total],
                 "mean_sq": [fit.sigma2, np.nan],
             }

@@ -142,7 +142,8 @@ def r_summary(
 ) -> Document:
     """What R's ``summary`` prints. ``columns`` are the estimates, their errors, t and p."""
     [sigma] = numbers.column([float(f"{fit.sigma:.{_SUMMARY_DIGITS}g}")], 7, "NaN")
-    footer = [f"Residual standard error: {sigma} on {fit.df_resid} degrees of freedom"]
+    df_resid = round(fit.df_resid, 2)  # a moderated fit's is not whole
+    footer = [f"Residual standard error: {sigma} on {df_resid} degrees of freedom"]
     if missing:
         footer.append(f"  ({missing} observation{'s' * (missing > 1)} deleted due to missingness)")
     if fit.df_model:
@@ -154,7 +155,7 @@ def r_summary(
             )
         )
         footer.append(
-            f"F-statistic: {_short(fit.F)} on {fit.df_model} and {fit.df_resid} DF,  p-value: {p}"
+            f"F-statistic: {_short(fit.F)} on {fit.df_model} and {df_resid} DF,  p-value: {p}"
         )
     spread = _residual_lines(residuals, fit.df_resid) if residuals else []
     return Document(

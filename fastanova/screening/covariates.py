@@ -106,7 +106,7 @@ class Covariates:
             np.zeros(bounds[-1], dtype=np.int32),
             bounds,
             np.broadcast_to(self.p - stats.rank, stats.count)[::d].copy(),
-            np.zeros(padded(count, width)),
+            np.zeros(count),
             new_rough((d + 2) * padded(count, width), rows, width),
         )
         given = (

@@ -61,7 +61,7 @@ def by_significance(hits: Hits, strength: Floats) -> Ints:
 def best_of_each(hits: Hits, top: int) -> Hits:
     """Each response's ``top`` pairs, whatever others came with them and in whatever order."""
     tests = hits.tests()
-    one_by_one = FTests(tests.ratio, tests.df, tests.df_resid.astype(np.float64))
+    one_by_one = FTests(tests.ratio, tests.df, hits.df_resid.astype(np.float64))
     order = by_significance(hits, one_by_one.neg_log10_p[0])
     order = order[np.argsort(hits.response[order], kind="stable")]
     responses = hits.response[order]

@@ -6,6 +6,7 @@
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,7 +119,7 @@ class Sweep:
     def run(self, x: Any, first: int) -> Findings:
         """Scan columns whose first is predictor ``first``. Responses are numbered in the block."""
 
-        def tile(start: int, stop: int, state: tuple[Floats, Floats]) -> Findings:
+        def tile(start: int, stop: int, best: Floats) -> Findings:
             low, high = first + start, first + stop
             if not ((self.starts < high) & (self.stops > low)).any():
                 return merged([])
@@ -131,18 +132,19 @@ class Sweep:
             size = self._count_for(_BLOCK_CELLS)
             for k in range(0, positions.size, 2 * size):
                 part = slice(k, k + 2 * size)
-                parts += self._multiply(block[:, part], positions[part], *state)
-            found = merged(parts)
-            if self.question.top:
-                alive = found.hits.ratio >= state[0][found.hits.response]
-                return found._replace(hits=found.hits.take(alive))
-            return found
-
-        def new_state() -> tuple[Floats, Floats]:
-            return self.floors.copy(), np.zeros((len(self.y), self.question.top))
+                parts += self._multiply(block[:, part], positions[part], best)
+            return self._pruned(merged(parts))
 
         room = _BYTES_A_CELL * self.covariates.rows * self._count_for(_BLOCK_CELLS)
-        return merged(collect_tiles(tile, x.shape[1], self.tile, new_state, room))
+        heaps = partial(np.zeros, (len(self.y), self.question.top))
+        return self._pruned(merged(collect_tiles(tile, x.shape[1], self.tile, heaps, room)))
+
+    def _pruned(self, found: Findings) -> Findings:
+        """Threads race to raise the floors, but any value that one wrote is a true floor."""
+        if not self.question.top:
+            return found
+        alive = found.hits.ratio >= self.floors[found.hits.response]
+        return found._replace(hits=found.hits.take(alive))
 
     def _swap(self, block: NDArray[Any], positions: Ints) -> tuple[Hits, Ints]:
         """The hits of the predictors that the one-pass fit settles, and the others' places."""
@@ -172,9 +174,7 @@ class Sweep:
             parts.append(as_hits(*counts, ratio, estimate, scale / np.sqrt(found.df_resid)))
         return joined(parts), np.flatnonzero(~settled)
 
-    def _multiply(
-        self, block: NDArray[Any], positions: Ints, floors: Floats, best: Floats
-    ) -> list[Findings]:
+    def _multiply(self, block: NDArray[Any], positions: Ints, best: Floats) -> list[Findings]:
         values, classes = as_rows(block, self.question.missing), 0
         if self.question.as_factor:
             classes = number_classes(values, self.covariates.used, np.empty(MOST_CLASSES))
@@ -189,14 +189,13 @@ class Sweep:
             self._multiply_columns(
                 *self.question.columns(values[k : k + size], classes),
                 positions[k : k + size],
-                floors,
                 best,
             )
             for k in range(0, len(values), size)
         ]
 
     def _multiply_columns(
-        self, columns: Floats, tested: int, positions: Ints, floors: Floats, best: Floats
+        self, columns: Floats, tested: int, positions: Ints, best: Floats
     ) -> Findings:
         covariates, y = self.covariates, self.responses
         x, status = covariates.adjust(columns, tested, ALIASED_BELOW, ROUGH_WIDE, y.gaps.size > 0)
@@ -215,7 +214,7 @@ class Sweep:
         )
         layers = columns.shape[1] + (x.gaps.size > 0) + (y.gaps.size > 0)
         strip = min(self._count_for(_STRIP_CELLS // layers), 1024)
-        work = pairs.new_work(floors, best, covariates.p, columns.shape[1], strip)
+        work = pairs.new_work(self.floors, best, covariates.p, columns.shape[1], strip)
         parts, untested = [], 0
         for start in range(0, len(columns), strip):
             group, stop = 0, min(start + strip, len(columns))
@@ -226,7 +225,7 @@ class Sweep:
                 if count and hits.df.min() <= 0:
                     self._settle(hits, columns, tested)
                     untested += int(np.count_nonzero(np.isnan(hits.ratio) | (hits.df == 0)))
-                    hits = hits.take((hits.df > 0) & (hits.ratio >= floors[hits.response]))
+                    hits = hits.take((hits.df > 0) & (hits.ratio >= self.floors[hits.response]))
                 hits.predictor[:] = positions[hits.predictor]
                 parts.append(hits)
         return Findings(joined(parts), untested, positions[x.states == LEFT_OUT])

@@ -154,7 +154,9 @@ class Cohort:
                 tallies = tally_result(
                     result, method, self.alpha, partial(self._truth_for, truth[members[0]]), count
                 )
-                results.append((tallies, result if isinstance(result, Fit) else None))
+                # Each tile of moderated fits has its own prior, so they do not join.
+                joinable = isinstance(result, Fit) and result._stats.moderation is None
+                results.append((tallies, result if joinable else None))
                 continue
             key = id(model), method.cov, id(weights)
             if key not in fits:

@@ -144,11 +144,10 @@ def tally_fit(fit: Fit, kind: int, alpha: float, truth: Floats, bounds: Ints) ->
             _tally_f(table._tests, table._ms, alpha, bounds),
             _tally_f(whole.tests, whole.ss / whole.tests.df, alpha, bounds),
         ]
-        sigma2 = (stats.ss_resid / stats.df_resid)[None]
-    critical = np.sqrt(_critical(alpha, np.ones((1, 1), dtype=np.int64), stats.df_resid))[0]
+    critical = np.sqrt(_critical(alpha, np.ones((1, 1), dtype=np.int64), stats.df_error))[0]
     estimates = [
         _tally_estimates(found.estimate, found.se, critical, truth[:, :p], bounds),
-        _tally_estimates(sigma2, _UNKNOWN, critical, truth[:, p : p + 1], bounds),
+        _tally_estimates(fit._sigma2[None], _UNKNOWN, critical, truth[:, p : p + 1], bounds),
         _tally_estimates(whole.explained, _UNKNOWN, critical, truth[:, p + 1 :], bounds),
     ]
     return _of_design(design, np.hstack(tests), np.hstack(estimates), truth)

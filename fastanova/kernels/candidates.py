@@ -1,0 +1,220 @@
+"""Fit many models, each some columns of one matrix, for their residual sums and PRESS."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .extended import weighted_dot
+from .factorise import Factor, decompose, fill_basis, fill_gram, load_design, new_factor
+from .jit import Flags, Floats, Ints, Slots, helper, kernel, padded, scratch
+from .lanes import LANES, fma, load, set_bits, splat, sqrt, store, where
+from .precise import UNIT_LEVERAGE_SLACK, Response, new_response, solve_response
+from .products import EXACT_WIDE, TALL, multiply
+from .results import ALIASED, LOSS_LIMIT, NEEDS_PRECISION, Results, above_rounding
+from .views import Problems, View, copy_rows, view_of
+
+
+class Models(NamedTuple):
+    """Model k has the terms ``members[k]``, and term t the rows ``bounds[t]:bounds[t + 1]`` of
+    ``columns`` (columns, padded rows)."""
+
+    columns: Floats
+    bounds: Ints
+    members: Flags
+    intercepts: Flags
+
+
+class Scores(NamedTuple):
+    """Each is (slots, responses), padded to whole panels. ``unit`` is as in ``Stats``, and the
+    model's sum of squares and PRESS are over its square."""
+
+    unit: Floats
+    explained: Floats
+    press: Floats
+    rank: Slots
+    centred: Flags
+    status: NDArray[np.uint8]
+
+
+class Work(NamedTuple):
+    """``design`` is a view of ``chosen``."""
+
+    chosen: Floats
+    design: View
+    factor: Factor
+    basis: Floats
+    slack: Floats
+    wide: Floats
+    response: Response
+    results: Results
+    refined: Floats
+    by_column: Floats
+    by_row: Floats
+    effects: Floats
+    block: Floats
+    sums: Floats
+
+
+def new_work(rows: int, p: int) -> Work:
+    chosen, tall_rows, tall_p = scratch(p, padded(rows, LANES)), padded(rows, TALL), padded(p, TALL)
+    results = Results(
+        np.empty(1, np.int32),
+        np.empty(1),
+        np.empty((p, 1)),
+        np.empty(1),
+        np.empty(1, np.uint8),
+        np.empty(1, np.uint32),
+    )
+    return Work(
+        chosen,
+        view_of(chosen.T[:, None]),
+        new_factor(rows, p),
+        scratch(p, padded(rows, LANES)),
+        scratch(padded(rows, LANES) + LANES),
+        scratch(p, 2, LANES),
+        new_response(rows, p),
+        results,
+        np.empty(p),
+        scratch(tall_p // TALL, tall_rows, TALL),
+        scratch(tall_rows // TALL, p, TALL),
+        scratch(tall_p, EXACT_WIDE),
+        scratch(TALL, EXACT_WIDE),
+        scratch(2, EXACT_WIDE),
+    )
+
+
+@helper
+def _choose(models: Models, k: int, work: Work) -> int:
+    """Copy a model's columns, and return their number with its intercept."""
+    count = 0
+    for term in range(models.members.shape[1]):
+        if models.members[k, term]:
+            for c in range(models.bounds[term], models.bounds[term + 1]):
+                for i in range(0, work.chosen.shape[1], LANES):
+                    store(load(models.columns, c, i), work.chosen, count, i)
+                count += 1
+    return count + models.intercepts[k]
+
+
+@helper
+def _factor(
+    data: Problems, factor: Factor, intercept: int, response: Floats, work: Work
+) -> tuple[int, int]:
+    """Factor the chosen columns on a response's rows, or all. Returns those rows and the rank.
+
+    ``work.slack`` gets the reciprocal of one minus each leverage.
+    """
+    rows, p = data.bounds[1], factor.kept.size - 1
+    problems = Problems(work.design, data.y, data.weights, data.bounds, 1, p, intercept)
+    n = load_design(problems, 0, response, factor)
+    fill_gram(factor, p + 1 - intercept, 0, rows, factor.upper[: p + 1])
+    rank = decompose(factor, intercept)
+    fill_basis(factor, 0, rows, work.wide, work.basis, work.slack)
+    for i in range(0, rows, LANES):
+        slack = load(work.slack, i)
+        store(where(slack < UNIT_LEVERAGE_SLACK, np.nan, 1.0 / slack), work.slack, i)
+    return n, rank
+
+
+@helper
+def _lay_out(factor: Factor, rows: int, work: Work) -> None:
+    """Put the weighted basis where ``multiply`` can read it either way."""
+    p = factor.kept.size - 1
+    for i in range(rows):
+        root = sqrt(factor.weights[i])
+        for a in range(p):
+            value = work.basis[a, i] * root
+            work.by_column[a // TALL, i, a % TALL] = work.by_row[i // TALL, a, i % TALL] = value
+
+
+@helper
+def _sum_panel(panel: Floats, p: int, work: Work) -> None:
+    """Leave a panel's effects in ``effects``, and its residual sums and PRESS in ``sums``."""
+    for a in range(0, p, TALL):
+        multiply(panel, work.by_column[a // TALL], work.effects[a : a + TALL])
+    for k in range(0, EXACT_WIDE, LANES):
+        store(0.0, work.sums, 0, k)
+        store(0.0, work.sums, 1, k)
+    for i in range(0, panel.shape[0], TALL):
+        multiply(work.effects[:p], work.by_row[i // TALL], work.block)
+        for k in range(0, EXACT_WIDE, LANES):
+            rss = press = splat(0.0)
+            for t in range(TALL):
+                residual = load(panel, i + t, k) - load(work.block, t, k)
+                deleted = residual * work.slack[np.uint64(i + t)]
+                rss, press = fma(residual, residual, rss), fma(deleted, deleted, press)
+            store(load(work.sums, 0, k) + rss, work.sums, 0, k)
+            store(load(work.sums, 1, k) + press, work.sums, 1, k)
+
+
+@kernel
+def score_panels(
+    data: Problems,
+    models: Models,
+    start: int,
+    stop: int,
+    panels: Floats,
+    means: Floats,
+    first: int,
+    work: Work,
+    scores: Scores,
+) -> None:
+    """Fit models ``start:stop`` to weighted, centred ``panels`` (count, rows, EXACT_WIDE) of the
+    responses from ``first`` on. What float64 cannot settle is marked ``NEEDS_PRECISION``."""
+    rows, f = data.bounds[1], work.factor
+    for k in range(start, stop):
+        p = _choose(models, k, work)
+        factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved)
+        n, rank = _factor(data, factor, 1 * models.intercepts[k], work.refined[:0], work)
+        _lay_out(factor, rows, work)
+        fast, total_weight = factor.kept[p] and n > rank, splat(factor.norms[p] ** 2)
+        for panel in range(panels.shape[0]):
+            if fast:
+                _sum_panel(panels[panel], p, work)
+            for v in range(0, EXACT_WIDE, LANES):
+                j, rss, explained = panel * EXACT_WIDE + v, load(work.sums, 0, v), splat(0.0)
+                for a in range(models.intercepts[k], p):
+                    explained = fma(load(work.effects, a, v), load(work.effects, a, v), explained)
+                sound = rss * LOSS_LIMIT**2 > explained
+                solved = set_bits(sound & above_rounding(rss, load(means, j), total_weight, p))
+                store(sqrt(rss), scores.unit, k, first + j)
+                store(explained / rss, scores.explained, k, first + j)
+                store(load(work.sums, 1, v) / rss, scores.press, k, first + j)
+                for i in range(LANES):
+                    place, usual = np.uint64(first + j + i), ALIASED * (rank < p)
+                    scores.rank[k, place], scores.centred[k, place] = rank, True
+                    scores.status[k, place] = usual if solved * fast >> i & 1 else NEEDS_PRECISION
+
+
+@kernel
+def score_precisely(
+    data: Problems,
+    models: Models,
+    chosen: Ints,
+    slots: Ints,
+    responses: Ints,
+    work: Work,
+    scores: Scores,
+) -> None:
+    """Fit each chosen model to one response, on its own rows and in double-double."""
+    rows, f, results, values = data.bounds[1], work.factor, work.results, work.response.values
+    for position in range(chosen.size):
+        k, slot, j = chosen[position], slots[position], responses[position]
+        p, intercept = _choose(models, k, work), 1 * models.intercepts[k]
+        factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved)
+        copy_rows(data.y, j * data.y.response_step, rows, values)
+        n, rank = _factor(data, factor, intercept, values, work)
+        norm, _ = solve_response(
+            factor, intercept, rows, n, work.response, True, results, 0, work.refined
+        )
+        explained = 0.0
+        for a in range(intercept, p):
+            explained += (results.effects[a, 0] / results.unit[0]) ** 2
+        for i in range(0, rows, LANES):
+            store(load(values, i) * load(work.slack, i), values, i)
+        press = weighted_dot(factor.weights, values, values, 0, rows)[0]
+        scores.unit[slot, j], scores.explained[slot, j] = results.unit[0], explained
+        scores.press[slot, j] = press / (norm * norm) if norm > 0.0 else 0.0 * press
+        scores.rank[slot, j], scores.centred[slot, j] = rank, factor.kept[p]
+        scores.status[slot, j] = results.status[0]

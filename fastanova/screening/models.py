@@ -1,0 +1,254 @@
+"""``compare_models`` and ``best_subsets``."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..design import gate
+from ..design.columns import require_room, term_columns
+from ..design.formula import Formula, merge
+from ..design.inputs import Table, as_count
+from ..design.syntax import FormulaError, deparse
+from ..design.terms import Design, Term, code_terms
+from ..kernels import subsets
+from ..kernels.jit import Flags
+from ..kernels.subsets import Search
+from ..model.fitting import fit_sample
+from ..model.stats import Stats
+from ..runtime.memory import require_memory
+from ..runtime.tiles import map_tiles, raise_if_cancelled, tile_size
+from . import scoring
+from .selection import Listing, Selection
+
+# With this many free terms, and rows to spare, bounds finish a search of any size in minutes.
+_MOST_BOUNDED_TERMS = 55
+_MOST_UNBOUNDED_WORK = 1e13
+_WORK_A_CALL = 1e8
+
+
+def _term_texts(formula: Formula) -> list[str]:
+    names = [deparse(node) for node in formula.variables]
+    return [":".join(names[k] for k in term) for term in formula.terms]
+
+
+def _right_side(terms: Iterable[str], intercept: bool) -> str:
+    return " + ".join(terms if intercept else ["0", *terms]) or "1"
+
+
+def _require_row_weights(request: gate.Request) -> None:
+    if request.sample.cell_weights is not None:
+        raise ValueError("weights must have one value a row here, not one a cell")
+
+
+def compare_models(
+    formulas: Sequence[str], data: Any, y: Any = None, *, weights: Any = None
+) -> Selection:
+    """Fit candidate models, nested or not, to each response, on the rows that they all have.
+
+    Parameters
+    ----------
+    formulas
+        The candidates, all with one left side, or with none if ``y`` is given.
+    data, y
+        As in `lm`.
+    weights
+        A column's name, or one weight a row.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> data = {"a": rng.uniform(1, 9, 60), "b": rng.normal(size=60)}
+    >>> Y = 3 * np.log(data["a"])[:, None] + rng.normal(0, 0.1, size=(60, 500))
+    >>> fa.compare_models(["~ a", "~ a + b", "~ log(a)"], data, y=Y).best().terms.unique().tolist()
+    ['log(a)']
+    """
+    if isinstance(formulas, str) or not isinstance(formulas, Iterable):
+        raise TypeError("compare_models takes a list of formulas, as in ['y ~ a', 'y ~ a + b']")
+    table = Table(data)
+    candidates = [gate.read_formula(text, table, weights, ()) for text in formulas]
+    if not candidates:
+        raise ValueError("compare_models needs at least one formula")
+    for candidate in candidates:
+        if candidate.responses != candidates[0].responses:
+            raise FormulaError(
+                f"{candidate.text!r} and {candidates[0].text!r} have different responses, so "
+                "their criteria cannot be compared"
+            )
+    union = merge(candidates)
+    rows = gate.read_rows(union, table, y, weights, {}, ())
+    by_node = {union.variables[k]: variable for k, variable in rows.variables.items()}
+    places: dict[Term, int] = {}
+    chosen = []
+    for candidate in candidates:
+        products = [tuple(by_node[candidate.variables[k]] for k in t) for t in candidate.terms]
+        terms = code_terms(products, candidate.intercept)
+        chosen.append([places.setdefault(term, len(places)) for term in terms])
+    members = np.zeros((len(candidates), len(places)), dtype=np.bool_)
+    for row, terms_in in zip(members, chosen, strict=True):
+        row[terms_in] = True
+    terms, count = tuple(places), rows.used.size
+    widths = np.array([term.width for term in terms], dtype=np.int64)
+    widest = int(np.einsum("kt,t->k", members, widths).argmax())
+    require_room(Design(tuple(terms[t] for t in chosen[widest]), True, ""), count)
+    require_memory(16 * count * widths.sum(), "the candidates' columns", "Compare fewer at once.")
+
+    request = gate.without_columns(rows)
+    _require_row_weights(request)
+    scoring.require_room(len(candidates), request.sample.count)
+    blocks = [term_columns(term, rows.values) for term in terms]
+    intercepts = np.array([candidate.intercept for candidate in candidates])
+    scores = scoring.score_all(
+        request.sample, scoring.models_of(blocks, count, members, intercepts)
+    )
+    listing = Listing(
+        np.arange(len(candidates))[:, None],
+        [_right_side(_term_texts(one), one.intercept) for one in candidates],
+        members.sum(axis=1),
+    )
+    return Selection(request, scores, listing, None)
+
+
+def _requirements(design: Design) -> Flags:
+    """A factor's contrasts within an interaction mean what they do only beside its margin."""
+    if not design.intercept and any(term.factors for term in design.terms):
+        raise FormulaError("best_subsets needs an intercept in a model with factors")
+    names = [{variable.name for variable in term.variables} for term in design.terms]
+    requires = np.zeros((len(names), len(names)), dtype=np.bool_)
+    for t, term in enumerate(design.terms):
+        for variable, skip in zip(term.variables, term.skips, strict=True):
+            if skip and (rest := names[t] - {variable.name}):
+                requires[t, next(u for u in range(t) if names[u] >= rest)] = True
+    return requires
+
+
+def _forced(design: Design, force: str | Sequence[str], requires: Flags) -> Flags:
+    forced = np.zeros(len(design.terms), dtype=np.bool_)
+    forced[[design.find(name) for name in ([force] if isinstance(force, str) else force)]] = True
+    for t in range(forced.size - 1, -1, -1):
+        forced |= requires[t] & forced[t]
+    return forced
+
+
+def _require_feasible(terms: int, columns: int, most: int, spare_rows: bool) -> None:
+    if terms <= _MOST_BOUNDED_TERMS and spare_rows:
+        return
+    nodes = 0
+    for size in range(most):
+        nodes += math.comb(terms, size)
+        if nodes * columns * columns > _MOST_UNBOUNDED_WORK:
+            raise ValueError(
+                f"the subsets of up to {most} of {terms} free terms are too many to search"
+                f"{'' if spare_rows else ', with more columns than rows'}. Lower max_size by "
+                f"{most - size} or more, name some terms in force=, or keep only the "
+                f"{_MOST_BOUNDED_TERMS} best by fastanova.scan."
+            )
+
+
+def _search(stats: Stats, search: Search) -> None:
+    fits, terms = stats.fits(), search.bounds.size - 1
+    columns = int(search.bounds[-1] - search.bounds[0])
+    nodes = max(1, int(_WORK_A_CALL / (100 + columns * columns)))
+
+    def run(start: int, stop: int, work: subsets.Work) -> None:
+        while start < stop:
+            raise_if_cancelled()
+            start = subsets.search_subsets(fits, search, start, stop, nodes, work)
+
+    cost = 100 * columns * 1.2 ** min(terms, 100)
+    map_tiles(run, stats.count, tile_size(cost), lambda: subsets.new_work(search))
+
+
+def best_subsets(
+    formula: str,
+    data: Any,
+    y: Any = None,
+    max_size: int | None = None,
+    n_best: int = 1,
+    *,
+    min_size: int = 1,
+    force: str | Sequence[str] = (),
+    weights: Any = None,
+) -> Selection:
+    """The exact best models of each size, by residual sum, for one response or many.
+
+    Parameters
+    ----------
+    formula
+        The full model. A term enters or leaves whole, and an interaction of factors only
+        with its margins.
+    data, y
+        As in `lm`. Every subset is fitted on the rows that the full model has.
+    max_size, min_size
+        The most and the fewest terms, forced ones included. ``min_size=0`` adds the model
+        with none.
+    n_best
+        How many models of each size to keep.
+    force
+        Terms that every model has.
+    weights
+        A column's name, or one weight a row.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> data = {name: rng.normal(size=80) for name in "abcdefgh"}
+    >>> data["y"] = data["c"] - data["f"] + rng.normal(size=80)
+    >>> fa.best_subsets("y ~ .", data, max_size=3).best(by="bic").terms.tolist()
+    ['c + f']
+    """
+    table, n_best = Table(data), as_count(n_best, "n_best")
+    expanded = gate.read_formula(formula, table, weights, ())
+    request = gate.from_table(expanded, table, y, weights, {}, ())
+    _require_row_weights(request)
+    design, sample = request.design, request.sample
+    requires = _requirements(design)
+    forced = _forced(design, force, requires) | (np.diff(design.bounds) == 0)
+    free, held = np.flatnonzero(~forced), int(forced.sum())
+    most = min(forced.size, forced.size if max_size is None else as_count(max_size, "max_size"))
+    least = max(held, 0 if min_size == 0 and design.intercept else as_count(min_size, "min_size"))
+    if not free.size or least > most:
+        raise ValueError(
+            f"there is nothing to choose: {held} of {forced.size} terms are forced in, and the "
+            f"sizes run from {least} to {most}"
+        )
+
+    edges = design.bounds - design.intercept
+    blocks = np.split(sample.x[:, 0].T, edges[1:-1])
+    widths = np.diff(edges)
+    bounds = np.cumsum([design.intercept + widths[forced].sum(), *widths[free]])
+    columns = int(widths[free].sum())
+    _require_feasible(free.size, columns, most - held, len(sample.y) > design.width)
+    scoring.require_room((most - held + 1) * n_best, sample.count, 3 * forced.size)
+    ordered = np.concatenate([blocks[t] for t in np.argsort(~forced, kind="stable")])
+    stats = fit_sample(replace(sample, x=ordered.T[:, None]), "classical")
+    _require_feasible(free.size, columns, most - held, stats.n.max() > design.width)
+    shape = sample.count, most - held + 1, n_best
+    search = Search(
+        bounds,
+        np.ascontiguousarray(requires[free][:, free])
+        if requires.any()
+        else requires[:0, :0].copy(),
+        np.zeros((*shape, free.size), dtype=np.bool_),
+        np.zeros(shape, dtype=np.bool_),
+    )
+    _search(stats, search)
+
+    found = search.found[:, least - held :].reshape(sample.count, -1)
+    responses, slots = np.nonzero(found)
+    picked = np.packbits(search.members[:, least - held :].reshape(*found.shape, -1)[found], axis=1)
+    distinct, chosen = np.unique(picked.view(f"V{picked.shape[1]}").ravel(), return_inverse=True)
+    members = np.tile(forced, (distinct.size, 1))
+    packed = distinct.view(np.uint8).reshape(distinct.size, -1)
+    members[:, free] = np.unpackbits(packed, axis=1, count=free.size)
+    intercepts = np.full(distinct.size, design.intercept)
+    models = scoring.models_of(blocks, len(sample.y), members, intercepts)
+    scores = scoring.blank(scoring.new_scores(found.shape[1], sample.count))
+    scoring.score_each(sample, models, chosen, slots, responses, scores)
+    listed = np.full(found.shape[::-1], -1)
+    listed[slots, responses] = chosen
+    texts = np.array(_term_texts(expanded), dtype=object)
+    labels = [_right_side(texts[row], design.intercept) for row in members]
+    return Selection(request, scores, Listing(listed, labels, members.sum(axis=1)), stats.sigma)
