@@ -3,24 +3,40 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib import pyplot
 
 import fastanova as fa
 
 FOLDER = Path(__file__).parents[1] / "docs" / "figures"
-
-
-def scenario(n: int, sigma2: float) -> fa.Scenario:
-    return fa.Scenario("~ x", {"x": np.linspace(0, 1, n)}, beta=[1, 1], sigma2=sigma2)
-
-
 STUDIES = {
     "power": ({"n": [10, 20, 30, 40, 60, 80, 100, 120], "sigma2": [0.25, 1, 4]}, 1_000),
     "variance": ({"n": [10, 50], "sigma2": [0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1]}, 1_000),
     "distributions": ({"n": [30], "sigma2": [0.25]}, 100_000),
 }
 
+
+def save(axes, name):
+    np.ravel(axes)[0].figure.savefig(FOLDER / f"{name}.png", dpi=80)
+
+
+def scenario(n, sigma2):
+    return fa.Scenario("~ x", {"x": np.linspace(0, 1, n)}, beta=[1, 1], sigma2=sigma2)
+
+
+def draw_screen():
+    rng = np.random.default_rng(1)
+    samples = {"group": ["control", "case"] * 6, "batch": ["a"] * 6 + ["b"] * 6}
+    genes = 8 + rng.normal(size=(12, 10_000)) * np.sqrt(0.5 / rng.chisquare(5, 10_000))
+    genes[1::2, :300] += rng.normal(0, 1, 300)
+    fit = fa.lm("~ batch + group", samples, y=genes, reference={"group": "control"})
+    axes = pyplot.subplots(1, 3, figsize=(11.4, 3.4), layout="constrained")[1]
+    for kind, ax in zip(("histogram", "qq", "volcano"), axes, strict=True):
+        fa.moderate(fit).test("group").plot(kind, ax)
+    save(axes, "screen")
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     for kind, (grid, reps) in STUDIES.items():
-        axes = fa.simulate(scenario, grid, reps=reps, rng=1, keep=True).plot(kind)
-        np.ravel(axes)[0].figure.savefig(FOLDER / f"{kind}.png", dpi=80)
+        save(fa.simulate(scenario, grid, reps=reps, rng=1, keep=True).plot(kind), kind)
+    draw_screen()

@@ -76,7 +76,7 @@ def with_gaps(rng, values, share):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(sweep, "_BLOCK_CELLS", 1)
-    monkeypatch.setattr(sweep, "_SWAPPED_CELLS", 1)
+    monkeypatch.setattr(sweep, "IN_PLACE_CELLS", 1)
     monkeypatch.setattr(scanning, "_RESPONSE_CELLS", 1000)
 
 

@@ -71,6 +71,17 @@ def test_each_candidate_equals_its_fit_on_the_common_rows(rng, data, responses, 
     assert frame["size"][: len(fits)].tolist() == [0, 1, 1, 2, 1, 1, 1, 3, 1, 1, 2]
 
 
+@pytest.mark.parametrize("start", [0, 1.8e9])
+def test_long_candidates_that_are_aliased_together(rng, start):
+    data = {"start": start + rng.uniform(0, 50, 203), "lasted": rng.random(203)}
+    data |= {"end": data["start"] + data["lasted"], "g": np.resize(list("uvw"), 203)}
+    formulas = ["~ start + end", "~ lasted", "~ 0 + g", "~ g + end"]
+    Y, weights = rng.normal(size=(203, 70)) + 5 * data["lasted"][:, None], rng.uniform(1, 2, 203)
+    batch = fa.compare_models(formulas, data, y=Y, weights=weights).to_frame()[-4:]
+    lone = fa.compare_models(formulas, data, y=Y[:, -1], weights=weights).to_frame()
+    close(batch[["ss_resid", "r2", "press"]], lone[["ss_resid", "r2", "press"]], 1e-12)
+
+
 @pytest.mark.parametrize("by", ["aic", "bic", "adj_r2", "cp", "press"])
 def test_best_and_ranking(rng, data, by):
     found = fa.compare_models(["~ a", "~ b", "~ a + b", "~ g"], data, y=rng.normal(size=(31, 50)))

@@ -76,12 +76,14 @@ def code_terms(products: Sequence[tuple[Variable, ...]], intercept: bool) -> tup
     within: dict[str, set[int]] = {}
     stands_for_intercept = not intercept
     for position, variables in enumerate(products):
-        skips = []
-        for variable in variables:
-            rest = [within.get(other.name, set()) for other in variables if other is not variable]
-            has_margin = not rest or bool(set.intersection(*rest))
-            skips.append(int(variable.is_factor and has_margin and not stands_for_intercept))
-            stands_for_intercept &= not variable.is_factor
+        skips = [0] * len(variables)
+        for k, variable in enumerate(variables):
+            if variable.is_factor:
+                rest = [
+                    within.get(other.name, set()) for other in variables if other is not variable
+                ]
+                has_margin = not rest or bool(set.intersection(*rest))
+                skips[k], stands_for_intercept = int(has_margin and not stands_for_intercept), False
         for variable in variables:
             within.setdefault(variable.name, set()).add(position)
         terms.append(Term(variables, tuple(skips)))

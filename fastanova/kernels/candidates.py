@@ -5,14 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .directions import inner
 from .extended import weighted_dot
 from .factorise import Factor, decompose, fill_basis, fill_gram, load_design, new_factor
-from .jit import Flags, Floats, Ints, Slots, helper, kernel, padded, scratch
-from .lanes import LANES, fma, load, set_bits, splat, sqrt, store, where
+from .gram import Quad
+from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
+from .lanes import LANES, Lanes, cell, fma, load, set_bits, splat, sqrt, store, where
 from .precise import UNIT_LEVERAGE_SLACK, Response, new_response, solve_response
 from .products import EXACT_WIDE, TALL, multiply
 from .results import ALIASED, LOSS_LIMIT, NEEDS_PRECISION, Results, above_rounding
-from .views import Problems, View, copy_rows, view_of
+from .views import Problems, View, copy_rows, nothing_ahead, pack, view_of
+
+Pair = tuple[Lanes, Lanes]
 
 
 class Models(NamedTuple):
@@ -50,14 +54,12 @@ class Work(NamedTuple):
     results: Results
     refined: Floats
     by_column: Floats
-    by_row: Floats
     effects: Floats
-    block: Floats
     sums: Floats
 
 
 def new_work(rows: int, p: int) -> Work:
-    chosen, tall_rows, tall_p = scratch(p, padded(rows, LANES)), padded(rows, TALL), padded(p, TALL)
+    chosen, tall_p = scratch(p, padded(rows, LANES)), padded(p, TALL)
     results = Results(
         np.empty(1, np.int32),
         np.empty(1),
@@ -71,15 +73,13 @@ def new_work(rows: int, p: int) -> Work:
         view_of(chosen.T[:, None]),
         new_factor(rows, p),
         scratch(p, padded(rows, LANES)),
-        scratch(padded(rows, LANES) + LANES),
+        scratch(padded(rows, LANES)),
         scratch(p, 2, LANES),
         new_response(rows, p),
         results,
         np.empty(p),
-        scratch(tall_p // TALL, tall_rows, TALL),
-        scratch(tall_rows // TALL, p, TALL),
+        scratch(tall_p // TALL, padded(rows, LANES), TALL),
         scratch(tall_p, EXACT_WIDE),
-        scratch(TALL, EXACT_WIDE),
         scratch(2, EXACT_WIDE),
     )
 
@@ -103,7 +103,7 @@ def _factor(
 ) -> tuple[int, int]:
     """Factor the chosen columns on a response's rows, or all. Returns those rows and the rank.
 
-    ``work.slack`` gets the reciprocal of one minus each leverage.
+    ``work.slack`` gets the inverse square of one minus each leverage.
     """
     rows, p = data.bounds[1], factor.kept.size - 1
     problems = Problems(work.design, data.y, data.weights, data.bounds, 1, p, intercept)
@@ -113,39 +113,63 @@ def _factor(
     fill_basis(factor, 0, rows, work.wide, work.basis, work.slack)
     for i in range(0, rows, LANES):
         slack = load(work.slack, i)
-        store(where(slack < UNIT_LEVERAGE_SLACK, np.nan, 1.0 / slack), work.slack, i)
+        store(where(slack < UNIT_LEVERAGE_SLACK, np.nan, 1.0 / (slack * slack)), work.slack, i)
     return n, rank
 
 
 @helper
-def _lay_out(factor: Factor, rows: int, work: Work) -> None:
-    """Put the weighted basis where ``multiply`` can read it either way."""
-    p = factor.kept.size - 1
-    for i in range(rows):
-        root = sqrt(factor.weights[i])
-        for a in range(p):
-            value = work.basis[a, i] * root
-            work.by_column[a // TALL, i, a % TALL] = work.by_row[i // TALL, a, i % TALL] = value
+def _lay_out(factor: Factor, rows: int, union: Floats, work: Work) -> None:
+    """Weight the basis, and lay out its coordinates on the ``union``, if any, for ``multiply``."""
+    for a in range(factor.kept.size - 1):
+        vector = work.basis[a]
+        for i in range(0, rows, LANES):
+            store(load(vector, i) * sqrt(load(factor.weights, i)), vector, i)
+        for u in range(union.shape[0] if union.size else rows):
+            work.by_column[a // TALL, u, a % TALL] = (
+                inner(union[u], vector, rows) if union.size else vector[u]
+            )
+
+
+@inlined
+def _less(rest: Quad, effects: Lanes, basis: Floats, a: int, i: int) -> Quad:
+    return (
+        fma(-effects, cell(basis, a, i), rest[0]),
+        fma(-effects, cell(basis, a, i + 1), rest[1]),
+        fma(-effects, cell(basis, a, i + 2), rest[2]),
+        fma(-effects, cell(basis, a, i + 3), rest[3]),
+    )
+
+
+@inlined
+def _four_rows(panel: Floats, i: int, k: int) -> Quad:
+    return load(panel, i, k), load(panel, i + 1, k), load(panel, i + 2, k), load(panel, i + 3, k)
+
+
+@inlined
+def _add_squares(sums: Pair, rest: Quad, inflation: Floats, i: int) -> Pair:
+    a, b, c, d = rest[0] * rest[0], rest[1] * rest[1], rest[2] * rest[2], rest[3] * rest[3]
+    k = np.uint64(i)
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+    press = fma(a, inflation[k], fma(b, inflation[k + one], c * inflation[k + two]))
+    return sums[0] + ((a + b) + (c + d)), sums[1] + fma(d, inflation[k + three], press)
 
 
 @helper
 def _sum_panel(panel: Floats, p: int, work: Work) -> None:
-    """Leave a panel's effects in ``effects``, and its residual sums and PRESS in ``sums``."""
-    for a in range(0, p, TALL):
-        multiply(panel, work.by_column[a // TALL], work.effects[a : a + TALL])
-    for k in range(0, EXACT_WIDE, LANES):
-        store(0.0, work.sums, 0, k)
-        store(0.0, work.sums, 1, k)
-    for i in range(0, panel.shape[0], TALL):
-        multiply(work.effects[:p], work.by_row[i // TALL], work.block)
-        for k in range(0, EXACT_WIDE, LANES):
-            rss = press = splat(0.0)
-            for t in range(TALL):
-                residual = load(panel, i + t, k) - load(work.block, t, k)
-                deleted = residual * work.slack[np.uint64(i + t)]
-                rss, press = fma(residual, residual, rss), fma(deleted, deleted, press)
-            store(load(work.sums, 0, k) + rss, work.sums, 0, k)
-            store(load(work.sums, 1, k) + press, work.sums, 1, k)
+    """Leave in ``sums`` the residual sums and PRESS of a panel whose effects are known."""
+    zero, basis, effects = splat(0.0), work.basis, work.effects
+    for k in range(0, EXACT_WIDE, 2 * LANES):
+        left = right = (zero, zero)
+        for i in range(0, panel.shape[0], 4):
+            first, second = _four_rows(panel, i, k), _four_rows(panel, i, k + LANES)
+            for a in range(p):
+                first = _less(first, load(effects, a, k), basis, a, i)
+                second = _less(second, load(effects, a, k + LANES), basis, a, i)
+            left = _add_squares(left, first, work.slack, i)
+            right = _add_squares(right, second, work.slack, i)
+        for row in range(2):
+            store(left[row], work.sums, row, k)
+            store(right[row], work.sums, row, k + LANES)
 
 
 @kernel
@@ -155,22 +179,32 @@ def score_panels(
     start: int,
     stop: int,
     panels: Floats,
+    union: Floats,
+    coordinates: Floats,
     means: Floats,
     first: int,
     work: Work,
     scores: Scores,
 ) -> None:
     """Fit models ``start:stop`` to weighted, centred ``panels`` (count, rows, EXACT_WIDE) of the
-    responses from ``first`` on. What float64 cannot settle is marked ``NEEDS_PRECISION``."""
+    responses from ``first`` on. What float64 cannot settle is marked ``NEEDS_PRECISION``.
+
+    ``union`` is an orthonormal basis that spans every model, and ``coordinates`` are the panels'
+    on it. If it is empty they are the panels themselves.
+    """
     rows, f = data.bounds[1], work.factor
     for k in range(start, stop):
         p = _choose(models, k, work)
         factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved)
         n, rank = _factor(data, factor, 1 * models.intercepts[k], work.refined[:0], work)
-        _lay_out(factor, rows, work)
+        _lay_out(factor, rows, union, work)
         fast, total_weight = factor.kept[p] and n > rank, splat(factor.norms[p] ** 2)
         for panel in range(panels.shape[0]):
             if fast:
+                for a in range(0, p, TALL):
+                    multiply(
+                        coordinates[panel], work.by_column[a // TALL], work.effects[a : a + TALL]
+                    )
                 _sum_panel(panels[panel], p, work)
             for v in range(0, EXACT_WIDE, LANES):
                 j, rss, explained = panel * EXACT_WIDE + v, load(work.sums, 0, v), splat(0.0)
@@ -212,9 +246,41 @@ def score_precisely(
         for a in range(intercept, p):
             explained += (results.effects[a, 0] / results.unit[0]) ** 2
         for i in range(0, rows, LANES):
-            store(load(values, i) * load(work.slack, i), values, i)
-        press = weighted_dot(factor.weights, values, values, 0, rows)[0]
+            store(load(values, i) * load(work.slack, i), work.slack, i)
+        press = weighted_dot(factor.weights, values, work.slack, 0, rows)[0]
         scores.unit[slot, j], scores.explained[slot, j] = results.unit[0], explained
         scores.press[slot, j] = press / (norm * norm) if norm > 0.0 else 0.0 * press
         scores.rank[slot, j], scores.centred[slot, j] = rank, factor.kept[p]
         scores.status[slot, j] = results.status[0]
+
+
+@kernel
+def project_panels(panels: Floats, basis: Floats, out: Floats) -> None:
+    """``basis`` is (groups, rows, TALL), and ``out`` (panels, groups * TALL, EXACT_WIDE)."""
+    for panel in range(panels.shape[0]):
+        for group in range(basis.shape[0]):
+            multiply(panels[panel], basis[group], out[panel, group * TALL : (group + 1) * TALL])
+
+
+@kernel
+def fill_panels(
+    y: View, count: int, weights: Floats, starts: Ints, panels: Floats, shifts: Floats
+) -> None:
+    """Weight and centre ``count`` responses. ``shifts`` gets a value of each."""
+    rows, vectors = weights.size, EXACT_WIDE // LANES
+    first, total = 0, 0.0
+    for i in range(rows):
+        first, total = i if weights[i] > weights[first] else first, total + weights[i]
+    for j in range(0, count, LANES):
+        panel, v = panels[j // EXACT_WIDE], j // LANES % vectors
+        for k in range(LANES):
+            starts[k] = min(j + k, count - 1) * y.response_step
+        pack(y, starts, 0, rows, panel, v, vectors, nothing_ahead(y))
+        shift, mean = load(panel, first * vectors + v), splat(0.0)
+        store(shift, shifts, j)
+        for i in range(rows):
+            value = load(panel, i * vectors + v) - shift if weights[i] > 0.0 else splat(0.0)
+            store(value, panel, i * vectors + v)
+            mean = fma(value, weights[i] / total, mean)
+        for i in range(rows):
+            store((load(panel, i * vectors + v) - mean) * sqrt(weights[i]), panel, i * vectors + v)

@@ -92,7 +92,7 @@ def _bound_leverage(basis: Floats, p: int, gaps: Slots, work: Work) -> float:
     for a in range(count):
         store(0.0, work.gathered, a, padded(length, LANES) - LANES)
         for b in range(length):
-            work.gathered[a, b] = basis[gaps[b], a] if p <= gaps.size else basis[gaps[a], b]
+            work.gathered[a, b] = basis[a, gaps[b]] if p <= gaps.size else basis[b, gaps[a]]
     _fill_gram(work.gathered, count, length, work.grams[0])
     for k in range(_SQUARINGS):
         _fill_gram(work.grams[k % 2], count, count, work.grams[1 - k % 2])
@@ -145,21 +145,24 @@ def fill_directions(
     p: int,
     tested: int,
     with_squares: bool,
-    start: int,
-    stop: int,
+    first: int,
     work: Work,
     out: Directions,
 ) -> None:
     """``residuals`` (count, d, rows) have the norms ``units``. A column adds no rank if it keeps
-    at most ``limits`` of that. A variable is left out if its last ``tested`` columns add none."""
+    at most ``limits`` of that. A variable is left out if its last ``tested`` columns add none.
+
+    They go to ``out`` from ``first`` on, but its gaps are theirs alone.
+    """
     d, rows = residuals.shape[1], residuals.shape[2]
     layer = out.rough.words.shape[0] // (d + 2) * out.rough.words.shape[2]
-    for j in range(start, stop):
-        columns, gaps = out.values[j], out.gaps[out.gap_bounds[j] : out.gap_bounds[j + 1]]
+    for k in range(residuals.shape[0]):
+        j = first + k
+        columns, gaps = out.values[j], out.gaps[out.gap_bounds[k] : out.gap_bounds[k + 1]]
         for a in range(d):
-            _load_column(residuals[j, a], used, 1.0 / units[j, a], gaps, columns[a])
-        length, doubtful = _orthonormalise(columns, rows, limits[j], out.kept[j])
-        out.lengths[j] = length * units[j, d - 1]
+            _load_column(residuals[k, a], used, 1.0 / units[k, a], gaps, columns[a])
+        length, doubtful = _orthonormalise(columns, rows, limits[k], out.kept[j])
+        out.lengths[j] = length * units[k, d - 1]
         out.states[j] = LEFT_OUT
         for a in range(d):
             round_vector(columns[a], out.rough, a * layer + j)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .directions import DOUBTFUL, LEFT_OUT, USABLE, Directions, add_scaled, inner
-from .jit import Floats, Ints, helper, inlined, kernel, padded, scratch
+from .jit import Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
 from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, trailing_zeros, where
 from .products import ROUGH_WIDE, TALL, rough_products
 from .results import LOSS_LIMIT
@@ -28,7 +28,7 @@ _BISECTIONS = 10
 
 
 class Plan(NamedTuple):
-    """``basis`` (n, p padded) is the covariates' orthonormal basis, of rank p. A predictor's
+    """``basis`` (p, padded rows) is the covariates' orthonormal basis, of rank p. A predictor's
     last ``tested`` columns are tested. ``discrete`` ones cannot be nearly constant without being
     so. Response j meets the predictors ``starts[j]:stops[j]``."""
 
@@ -43,7 +43,10 @@ class Plan(NamedTuple):
 
 
 class Work(NamedTuple):
-    """``best`` is each response's heap of its best ratios so far, if only a few are wanted."""
+    """``best`` is each response's heap of its best ratios so far, if only a few are wanted.
+
+    ``lost`` is what the gaps of the ``last_response`` take from the Gram matrix.
+    """
 
     floors: Floats
     best: Floats
@@ -51,10 +54,13 @@ class Work(NamedTuple):
     products: Floats
     allowances: Floats
     gram: Floats
-    row: Floats
+    lost: Floats
+    lacking: Floats
+    rows: Slots
+    last_response: Ints
 
 
-def new_work(floors: Floats, best: Floats, p: int, d: int, strip: int) -> Work:
+def new_work(floors: Floats, best: Floats, p: int, d: int, strip: int, most_gaps: int) -> Work:
     size = padded(p + d + 1, LANES)
     return Work(
         floors,
@@ -63,7 +69,10 @@ def new_work(floors: Floats, best: Floats, p: int, d: int, strip: int) -> Work:
         scratch(_RAW + 1, TALL, ROUGH_WIDE),
         scratch(strip // ROUGH_WIDE, _Y_LOST + 1, ROUGH_WIDE),
         scratch(size, size),
-        scratch(size),
+        scratch(size, size),
+        scratch(2, size, padded(most_gaps + 1, LANES)),
+        np.empty(most_gaps, dtype=np.int32),
+        np.full(1, -1),
     )
 
 
@@ -73,31 +82,45 @@ def _gaps(side: Directions, j: int) -> int:
 
 
 @helper
-def _downdate(plan: Plan, columns: Floats, response: Floats, row: int, work: Work) -> None:
-    p, d, gram, values = plan.p, columns.shape[0], work.gram, work.row
-    for a in range(0, p, LANES):
-        store(load(plan.basis, row, a), values, a)
-    for a in range(d):
-        values[p + a] = columns[a, row]
-    values[p + d] = response[row]
-    for b in range(0, p + d + 1, LANES):
-        vector = load(values, b)
-        for a in range(min(b + LANES, p + d + 1)):
-            store(fma(-values[np.uint64(a)], vector, load(gram, a, b)), gram, a, b)
+def _gather(values: Floats, rows: Slots, out: Floats) -> None:
+    store(0.0, out, rows.size // LANES * LANES)
+    for k in range(rows.size):
+        out[k] = values[np.uint64(rows[k])]
 
 
 @helper
-def _drop_rows(plan: Plan, x: Directions, i: int, y: Directions, j: int, work: Work) -> int:
-    """Take the rows that either side lacks from the upper triangle. Returns how many."""
-    left = x.gaps[x.gap_bounds[i] : x.gap_bounds[i + 1]]
-    right = y.gaps[y.gap_bounds[j] : y.gap_bounds[j + 1]]
-    a = b = count = 0
-    while a < left.size or b < right.size:
-        row = left[a] if b == right.size or (a < left.size and left[a] < right[b]) else right[b]
-        a += a < left.size and left[a] == row
-        b += b < right.size and right[b] == row
-        _downdate(plan, x.values[i], y.values[j, 0], row, work)
-        count += 1
+def _drop_response_gaps(plan: Plan, columns: Floats, y: Directions, j: int, work: Work) -> None:
+    """Take from the upper triangle the rows that the response lacks, where it is 0."""
+    p, gaps, lacking = plan.p, y.gaps[y.gap_bounds[j] : y.gap_bounds[j + 1]], work.lacking[0]
+    for a in range(p + columns.shape[0]):
+        known = a < p and work.last_response[0] == j
+        if not known:
+            _gather(plan.basis[a] if a < p else columns[a - p], gaps, lacking[a])
+        for b in range(a + 1):
+            if not known:
+                work.lost[b, a] = inner(lacking[a], lacking[b], gaps.size)
+            work.gram[b, a] -= work.lost[b, a]
+    work.last_response[0] = j
+
+
+@helper
+def _drop_predictor_gaps(
+    plan: Plan, x: Directions, i: int, y: Directions, j: int, work: Work
+) -> int:
+    """Likewise for the rows that only the predictor lacks. Returns how many they are."""
+    p, lacking, last = plan.p, work.lacking[1], plan.p + x.values.shape[1]
+    count, place = 0, y.gap_bounds[j]
+    for row in x.gaps[x.gap_bounds[i] : x.gap_bounds[i + 1]]:
+        while place < y.gap_bounds[j + 1] and y.gaps[place] < row:
+            place += 1
+        work.rows[count] = row
+        count += place == y.gap_bounds[j + 1] or y.gaps[place] != row
+    for a in range(p + 1 if count else 0):
+        _gather(plan.basis[a] if a < p else y.values[j, 0], work.rows[:count], lacking[a])
+    for a in range(p + 1 if count else 0):
+        for b in range(a + 1):
+            product = inner(lacking[a], lacking[b], count)
+            work.gram[b if b < p else last, a if a < p else last] -= product
     return count
 
 
@@ -120,8 +143,12 @@ def _fit_pair(
             store(0.0, gram, a, b)
         gram[a, a] = 1.0
     for a in range(d):
-        gram[p + a, last] = inner(x.values[i, a], y.values[j, 0], plan.basis.shape[0])
-    n = plan.n if complete else plan.n - _drop_rows(plan, x, i, y, j, work)
+        gram[p + a, last] = inner(x.values[i, a], y.values[j, 0], plan.basis.shape[1])
+    n = plan.n - _gaps(y, j)
+    if _gaps(y, j):
+        _drop_response_gaps(plan, x.values[i], y, j, work)
+    if _gaps(x, i):
+        n -= _drop_predictor_gaps(plan, x, i, y, j, work)
 
     may_lose = max(x.lost_rank[i], y.lost_rank[j])
     rank, df, explained, pivot = first, 0, 0.0, 1.0

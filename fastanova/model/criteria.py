@@ -12,7 +12,9 @@ from .ftests import quiet
 def loglik(n: Any, unit: Floats, status: Any, sum_log_weights: Any) -> Floats:
     """``unit`` is the residual norm, where the fit is not exact."""
     with quiet():
-        values = 0.5 * (sum_log_weights - n * (np.log(2 * np.pi / n) + 1 + 2 * np.log(unit)))
+        values = np.log(unit)
+        values *= -n
+        values += 0.5 * (sum_log_weights - n * (np.log(2 * np.pi / n) + 1))
     if np.count_nonzero(status):
         values[status & (CONSTANT | NO_RESIDUAL_DF) != 0] = np.nan
         values[status & PERFECT_FIT != 0] = np.inf

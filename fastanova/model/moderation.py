@@ -62,7 +62,7 @@ def moderate(fit: Fit, trend: bool = False) -> Fit:
     Examples
     --------
     >>> rng = np.random.default_rng(0)
-    >>> Y = rng.normal(size=(6, 5000)) / np.sqrt(rng.chisquare(8, 5000) / 8)
+    >>> Y = rng.normal(size=(6, 50_000)) / np.sqrt(rng.chisquare(8, 50_000) / 8)
     >>> fit = fa.moderate(fa.lm("~ g", {"g": list("aaabbb")}, y=Y))
     >>> round(fit.df_prior), round(fit.df_resid[0])
     (8, 12)
@@ -102,7 +102,7 @@ def moderate(fit: Fit, trend: bool = False) -> Fit:
     excess = np.square(logs - fitted).sum() / (count - rank) - sampling if count > rank else 0.0
     if excess > 0:
         half = _inverse_trigamma(excess)
-        df_prior, prior = 2 * half, np.exp(centre + digamma(half) - np.log(half))
+        df_prior, prior = float(2 * half), np.exp(centre + digamma(half) - np.log(half))
         posterior = (df_prior * prior + squares) / (df_prior + every_df)
     else:
         df_prior, prior = np.inf, np.exp(centre) if rank > 1 else np.array([variances.mean()])

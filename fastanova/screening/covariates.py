@@ -14,8 +14,7 @@ from ..design.sample import Sample
 from ..kernels import directions
 from ..kernels.directions import Directions
 from ..kernels.factorise import save_factor
-from ..kernels.jit import Floats, padded, scratch
-from ..kernels.lanes import LANES
+from ..kernels.jit import Floats, Slots, padded, scratch
 from ..kernels.products import new_rough, room_for_rounding
 from ..kernels.results import CLASSICAL, NON_FINITE
 from ..kernels.triangle import EPSILON
@@ -25,7 +24,6 @@ from ..model.fitting import fit_sample
 from ..model.ftests import quiet
 from ..model.rows import Rows
 from ..model.stats import Stats
-from ..runtime.tiles import map_tiles, tile_size
 
 # Residuals this much shorter than their variable keep a trace of the covariates.
 _ADJUST_AGAIN_BELOW = 1e-3
@@ -45,12 +43,19 @@ def read_covariates(covariates: Any, y: Any, rows: int) -> gate.Request:
 
 
 class Adjusted(NamedTuple):
-    directions: Directions
+    """The rows that some variables lack, how many each does, and each one's status."""
+
+    gaps: Slots
+    counts: Slots
     status: NDArray[np.uint8]
 
 
+def with_gaps(side: Directions, gaps: Slots, counts: Slots) -> Directions:
+    return side._replace(gaps=gaps, gap_bounds=np.cumsum(np.append(0, counts)))
+
+
 class Covariates:
-    """``used`` is 1 in the ``n`` rows that count, and ``basis`` (rows, padded) has rank ``p``."""
+    """``used`` is 1 in the ``n`` rows that count, and ``basis`` has ``p`` orthonormal vectors."""
 
     def __init__(self, sample: Sample) -> None:
         self._sample = replace(sample, y=np.empty((len(sample.y), 0)))
@@ -61,9 +66,7 @@ class Covariates:
         self._norms = np.hypot.reduce(shared.upper[0, :-1, :, 0], axis=1)
         kept = np.flatnonzero(factor.kept[:-1])
         self.p, self.used = kept.size, factor.weights
-        self.basis = np.zeros((self.rows, padded(self.p, LANES)))
-        vectors = orthonormalise(factor, shared, self.n, CLASSICAL)[0].vectors
-        self.basis[:, : self.p] = vectors[kept, : self.rows].T
+        self.basis = orthonormalise(factor, shared, self.n, CLASSICAL)[0].vectors[kept]
 
     def sample(self, y: NDArray[Any], x: Floats | None = None) -> Sample:
         """For responses (rows, count), with columns (rows, 1 or count, d) after the covariates."""
@@ -79,16 +82,41 @@ class Covariates:
         stats = fit_sample(sample, "classical")
         return stats, Rows(sample, stats, trusted=True).residuals().reshape(values.shape)
 
+    def new_directions(self, count: int, d: int, width: int) -> Directions:
+        """Room for variables of d columns, rounded in groups of ``width``, as yet without gaps."""
+        return Directions(
+            scratch(count, d, room_for_rounding(self.rows)),
+            np.empty((count, d), dtype=np.bool_),
+            np.empty(count),
+            np.empty(count, dtype=np.int64),
+            np.zeros(0, dtype=np.int32),
+            np.zeros(count + 1, dtype=np.int64),
+            np.empty(count, dtype=np.int64),
+            np.zeros(count),
+            new_rough((d + 2) * padded(count, width), self.rows, width),
+        )
+
     def adjust(
-        self, values: Floats, tested: int, zero_below: float, width: int, with_squares: bool
+        self,
+        values: Floats,
+        tested: int,
+        zero_below: float,
+        with_squares: bool,
+        first: int,
+        out: Directions,
     ) -> Adjusted:
-        """``values`` is (count, d, rows). ``zero_below`` is a limit of ``triangle``."""
+        """Make ``values`` (count, d, rows) the directions from ``first`` on.
+
+        ``zero_below`` is one of the limits of ``triangle``.
+        """
         count, d, rows = values.shape
         stats, residuals = self._residuals(values.reshape(-1, rows))
         with quiet():
             spread = np.hypot(np.hypot.reduce(stats.effects), stats.unit)
             size = np.hypot(spread, stats.mean * np.sqrt(stats.n))
-            size += self._norms @ np.abs(np.nan_to_num(Coefficients(stats).estimate))
+            size += np.einsum(
+                "a,aj", self._norms, np.abs(np.nan_to_num(Coefficients(stats).estimate))
+            )
             limits = zero_below * EPSILON * size / stats.unit
         limits[stats.exact] = limits[stats.having(NON_FINITE)] = np.inf
         residuals[stats.having(NON_FINITE)] = 0.0
@@ -96,32 +124,22 @@ class Covariates:
         if again.size:
             residuals[again] = self._residuals(residuals[again])[1]
 
-        gaps = np.broadcast_to(self.n - stats.n, stats.count)[::d]
-        bounds, room = np.cumsum(np.append(0, gaps)), room_for_rounding(rows)
-        out = Directions(
-            scratch(count, d, room),
-            np.empty((count, d), dtype=np.bool_),
-            np.empty(count),
-            np.empty(count, dtype=np.int64),
-            np.zeros(bounds[-1], dtype=np.int32),
-            bounds,
-            np.broadcast_to(self.p - stats.rank, stats.count)[::d].copy(),
-            np.zeros(count),
-            new_rough((d + 2) * padded(count, width), rows, width),
-        )
-        given = (
+        counts = np.broadcast_to(self.n - stats.n, stats.count)[::d]
+        gaps = np.zeros(counts.sum(), dtype=np.int32)
+        out.lost_rank[first : first + count] = np.broadcast_to(self.p - stats.rank, stats.count)[
+            ::d
+        ]
+        directions.fill_directions(
             residuals.reshape(values.shape),
             np.nan_to_num(stats.unit, nan=1.0).reshape(count, d),
             limits.reshape(count, d),
             self.used,
             self.basis,
+            self.p,
+            tested,
+            with_squares,
+            first,
+            directions.new_work(out.values.shape[2], self.p, int(counts.max())),
+            with_gaps(out, gaps, counts),
         )
-        map_tiles(
-            lambda start, stop, work: directions.fill_directions(
-                *given, self.p, tested, with_squares, start, stop, work, out
-            ),
-            count,
-            tile_size(2.0 * rows * d, width),
-            lambda: directions.new_work(room, self.p, int(gaps.max())),
-        )
-        return Adjusted(out, stats.status[::d])
+        return Adjusted(gaps, counts, stats.status[::d])

@@ -1,20 +1,22 @@
 """Score functions for scikit-learn's feature selectors."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..design import gate
 from ..design.inputs import as_numbers, require_same_index
+from ..kernels.complete import BLOCK
 from ..kernels.jit import Floats
-from ..model.linear import ols
+from ..model.fitting import fit_sample
+from ..model.ftests import FTests, f_tests
 from ..model.oneway import oneway
-from ..model.tables import Test
-
-
-def _scores(test: Test) -> tuple[Floats, Floats]:
-    scores, p = (np.atleast_1d(values) for values in (test.F, test.p))
-    scores.flags.writeable = p.flags.writeable = True  # nothing else holds this test
-    return scores, p
+from ..model.squares import overall
+from ..model.status import warn_of
+from ..runtime.memory import output
+from ..runtime.tiles import map_ranges
+from .sweep import IN_PLACE_CELLS
 
 
 def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
@@ -26,7 +28,7 @@ def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
     --------
     >>> F, p = fa.f_regression([[1, 5], [2, 3], [4, 6], [8, 4]], [1.1, 1.9, 4.2, 7.8])
     >>> p.round(3)
-    array([0.001, 0.937])
+    array([0.001, 0.991])
     """
     require_same_index(X=X, y=y)
     features, target = as_numbers(X, "X")[0], as_numbers(y, "y")[0]
@@ -39,7 +41,25 @@ def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
         raise ValueError(
             "y is infinite. Correct those values, or set them to NaN to drop the rows."
         )
-    return _scores(ols(target, features).overall)  # a simple regression's F is symmetric
+    request = gate.from_arrays(target, features, True, None)  # a simple regression's F is symmetric
+    count = request.sample.count
+    ratio, df_resid, status = (
+        output(1, count),
+        output(count, dtype=np.int32),
+        np.empty(count, np.uint8),
+    )
+
+    def fit(start: int, stop: int) -> None:
+        """A block's other statistics stay in the cache, and are dropped."""
+        stats = fit_sample(replace(request.sample, y=request.sample.y[:, start:stop]), "classical")
+        ratio[:, start:stop] = f_tests(stats, overall(stats, request.design, False), False).ratio
+        df_resid[start:stop], status[start:stop] = stats.df_resid, stats.status
+
+    map_ranges(fit, count, max(BLOCK, IN_PLACE_CELLS // max(len(features), 128)))
+    warn_of(status)
+    same = df_resid.min() == df_resid.max()
+    tests = FTests(ratio, np.ones((1, 1), dtype=np.int64), df_resid[:1] if same else df_resid)
+    return tests.F[0], tests.p[0]
 
 
 def f_classif(X: Any, y: Any) -> tuple[Floats, Floats]:
@@ -51,4 +71,5 @@ def f_classif(X: Any, y: Any) -> tuple[Floats, Floats]:
     >>> F
     array([72. ,  0.5])
     """
-    return _scores(oneway(X, y))
+    tests = oneway(X, y)._tests
+    return tests.F[0], tests.p[0]

@@ -37,7 +37,7 @@ _TYPES = [np.int32] * 5 + [np.float64] * 3
 def as_hits(*fields: Any) -> Hits:
     """Copy fields that broadcast against each other."""
     arrays = np.broadcast_arrays(*fields)
-    return Hits(*(x.astype(kind) for x, kind in zip(arrays, _TYPES, strict=True)))
+    return Hits._make(x.astype(kind) for x, kind in zip(arrays, _TYPES, strict=True))
 
 
 def joined(parts: Sequence[Hits]) -> Hits:

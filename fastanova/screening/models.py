@@ -9,7 +9,7 @@ import numpy as np
 
 from ..design import gate
 from ..design.columns import require_room, term_columns
-from ..design.formula import Formula, merge
+from ..design.formula import merge
 from ..design.inputs import Table, as_count
 from ..design.syntax import FormulaError, deparse
 from ..design.terms import Design, Term, code_terms
@@ -24,14 +24,9 @@ from . import scoring
 from .selection import Listing, Selection
 
 # With this many free terms, and rows to spare, bounds finish a search of any size in minutes.
-_MOST_BOUNDED_TERMS = 55
+_MOST_BOUNDED_TERMS = 64
 _MOST_UNBOUNDED_WORK = 1e13
 _WORK_A_CALL = 1e8
-
-
-def _term_texts(formula: Formula) -> list[str]:
-    names = [deparse(node) for node in formula.variables]
-    return [":".join(names[k] for k in term) for term in formula.terms]
 
 
 def _right_side(terms: Iterable[str], intercept: bool) -> str:
@@ -80,10 +75,11 @@ def compare_models(
     union = merge(candidates)
     rows = gate.read_rows(union, table, y, weights, {}, ())
     by_node = {union.variables[k]: variable for k, variable in rows.variables.items()}
+    written = {variable: deparse(node) for node, variable in by_node.items()}
     places: dict[Term, int] = {}
     chosen = []
     for candidate in candidates:
-        products = [tuple(by_node[candidate.variables[k]] for k in t) for t in candidate.terms]
+        products = [tuple([by_node[candidate.variables[k]] for k in t]) for t in candidate.terms]
         terms = code_terms(products, candidate.intercept)
         chosen.append([places.setdefault(term, len(places)) for term in terms])
     members = np.zeros((len(candidates), len(places)), dtype=np.bool_)
@@ -103,9 +99,13 @@ def compare_models(
     scores = scoring.score_all(
         request.sample, scoring.models_of(blocks, count, members, intercepts)
     )
+    texts = [":".join(written[variable] for variable in term.variables) for term in terms]
     listing = Listing(
         np.arange(len(candidates))[:, None],
-        [_right_side(_term_texts(one), one.intercept) for one in candidates],
+        [
+            _right_side([texts[t] for t in own], has)
+            for own, has in zip(chosen, intercepts, strict=True)
+        ],
         members.sum(axis=1),
     )
     return Selection(request, scores, listing, None)
@@ -249,6 +249,7 @@ def best_subsets(
     scoring.score_each(sample, models, chosen, slots, responses, scores)
     listed = np.full(found.shape[::-1], -1)
     listed[slots, responses] = chosen
-    texts = np.array(_term_texts(expanded), dtype=object)
+    names = [deparse(node) for node in expanded.variables]
+    texts = np.array([":".join(names[k] for k in term) for term in expanded.terms], dtype=object)
     labels = [_right_side(texts[row], design.intercept) for row in members]
     return Selection(request, scores, Listing(listed, labels, members.sum(axis=1)), stats.sigma)

@@ -13,7 +13,6 @@ from ..design.responses import read_responses
 from ..kernels.jit import Floats, Ints
 from ..kernels.results import ALIASED
 from ..model import discoveries
-from ..model.blocks import as_rows
 from ..model.multiplicity import adjust_among
 from ..model.status import describe, warn
 from ..report import layouts
@@ -26,7 +25,7 @@ from .sweep import Findings, PredictorError, Question, Sweep, merged
 if TYPE_CHECKING:
     import pandas as pd
 
-_RESPONSE_CELLS = 1 << 23
+_RESPONSE_CELLS = 1 << 24
 _BYTES_A_HIT = 200  # with its row of the frame
 
 
@@ -211,13 +210,14 @@ def _sweep_all(
     for members in np.array_split(order, min(blocks, order.size)):
         block = y[:, members[0] : members[-1] + 1] if in_order else y[:, members]
         low, high = starts[members], stops[members]
-        sweep = Sweep(question, as_rows(np.asarray(block)), low, high)
+        sweep = Sweep(question, np.asarray(block), low, high)
         found = sweep.run(x[:, low.min() : high.max()], int(low.min()))
         found.hits.response[:] = members[found.hits.response]
         before = [np.searchsorted(np.sort(found.left_out), edge) for edge in (low, high)]
         pairs += int((high - low - before[1] + before[0])[~sweep.left_out].sum())
         status[members] = sweep.status
         parts.append(found)
+        del sweep  # before the next one takes as much memory
     found = merged(parts)
     return found._replace(left_out=np.unique(found.left_out)), pairs, status
 

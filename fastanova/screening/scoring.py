@@ -1,21 +1,25 @@
 """Fit chosen models to responses, in float64 where that is enough."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..design.sample import Sample
 from ..kernels import candidates
 from ..kernels.candidates import Models, Scores
+from ..kernels.factorise import save_factor
 from ..kernels.jit import Flags, Floats, Ints, padded, scratch
 from ..kernels.lanes import LANES
 from ..kernels.products import EXACT_WIDE, TALL
-from ..kernels.results import NEEDS_PRECISION, NON_FINITE
-from ..model.ftests import quiet
+from ..kernels.results import CLASSICAL, NEEDS_PRECISION, NON_FINITE
+from ..kernels.views import view_of
+from ..model.factoring import factor_design, new_factors, orthonormalise
 from ..runtime.memory import output, require_memory
 from ..runtime.tiles import map_tiles, tile_size
 
 _PANEL_CELLS = 1 << 20
+_MOST_UNION_COLUMNS, _MOST_CONDITION = 200, 1e3
 _BYTES_A_SCORE = 150  # with its row of the frame
 
 
@@ -42,8 +46,8 @@ def new_scores(slots: int, responses: int) -> Scores:
 
 
 def blank(scores: Scores) -> Scores:
-    for values, nothing in zip(scores, (np.nan, np.nan, np.nan, 0, True, NON_FINITE), strict=True):
-        values.fill(nothing)
+    scores.unit[:] = scores.explained[:] = scores.press[:] = np.nan
+    scores.rank[:], scores.centred[:], scores.status[:] = 0, True, NON_FINITE
     return scores
 
 
@@ -56,10 +60,10 @@ def score_each(
 ) -> None:
     """Fit model ``chosen[k]`` to ``responses[k]``, and put its scores in ``slots[k]``."""
     data, rows, widths = sample.problems(), len(sample.y), _widths(models)
-    lists = [np.ascontiguousarray(values) for values in (chosen, slots, responses)]
+    chosen, slots, responses = map(np.ascontiguousarray, (chosen, slots, responses))
     map_tiles(
         lambda start, stop, work: candidates.score_precisely(
-            data, models, *(values[start:stop] for values in lists), work, scores
+            data, models, chosen[start:stop], slots[start:stop], responses[start:stop], work, scores
         ),
         chosen.size,
         tile_size(1000 + 0.2 * rows * (2 + widths.mean()) ** 2),
@@ -67,43 +71,57 @@ def score_each(
     )
 
 
-def _panels(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Weighted, centred responses in panels, and roughly their means."""
-    rows, count = y.shape
-    values = np.zeros((padded(rows, TALL), padded(count, EXACT_WIDE)))
-    inner, shifts = values[:rows, :count], np.zeros(values.shape[1])
-    shifts[:count] = y[weights.argmax()]
-    with quiet():
-        np.subtract(y, shifts[:count], out=inner, where=weights[:, None] > 0)
-        inner -= np.einsum("i,ij->j", weights / weights.sum(), inner)
-        inner *= np.sqrt(weights)[:, None]
-    panels = scratch(values.shape[1] // EXACT_WIDE, len(values), EXACT_WIDE)
-    panels[:] = values.reshape(len(values), -1, EXACT_WIDE).transpose(1, 0, 2)
-    return panels, shifts
+def _union(sample: Sample, models: Models, weights: Floats) -> Floats:
+    """A weighted orthonormal basis of all the models, or none if that is unsafe or no shorter."""
+    rows, none = len(sample.y), np.zeros((0, 0))
+    if not 0 < 4 * len(models.columns) < min(rows, 4 * _MOST_UNION_COLUMNS):
+        return none
+    pooled = replace(sample, x=models.columns.T[:rows, None], intercept=True)
+    factor, n = factor_design(pooled.pooled())
+    kept = np.flatnonzero(factor.kept[:-1])
+    if kept.size < pooled.width:  # what aliasing discards of a column may matter without the others
+        scaled = factor.upper[kept[:, None], kept, 0] / factor.norms[kept, None]
+        if np.linalg.cond(scaled) > _MOST_CONDITION:
+            return none
+    shared = new_factors(1, pooled.width)
+    save_factor(factor, shared, 0)
+    vectors = orthonormalise(factor, shared, n, CLASSICAL)[0].vectors
+    union = scratch(padded(kept.size, TALL), vectors.shape[1])
+    union[: kept.size, :rows] = vectors[kept, :rows] * np.sqrt(weights)
+    return union
 
 
 def score_all(sample: Sample, models: Models) -> Scores:
     """Fit every model to every response."""
     (rows, count), data, widths = sample.y.shape, sample.problems(), _widths(models)
-    scores, weights = new_scores(widths.size, count), np.broadcast_to(sample.row_weights, rows)
+    scores, weights = new_scores(widths.size, count), np.full(rows, sample.row_weights)
     size = max(1, _PANEL_CELLS // (rows * EXACT_WIDE)) * EXACT_WIDE
 
-    def score_block(first: int) -> None:
-        panels, shifts = _panels(sample.y[:, first : first + size], weights)
+    def score_block(first: int, union: Floats) -> None:
+        y = sample.y[:, first : first + size]
+        shifts = np.zeros(padded(y.shape[1], EXACT_WIDE))
+        coordinates = panels = scratch(shifts.size // EXACT_WIDE, padded(rows, LANES), EXACT_WIDE)
+        vectors, starts = panels.reshape(len(panels), -1, LANES), np.empty(LANES, dtype=np.int64)
+        candidates.fill_panels(view_of(y), y.shape[1], weights, starts, vectors, shifts)
+        if union.size:
+            coordinates = scratch(len(panels), len(union), EXACT_WIDE)
+            basis = union.reshape(-1, TALL, union.shape[1]).transpose(0, 2, 1).copy()
+            candidates.project_panels(panels, basis, coordinates)
         map_tiles(
             lambda start, stop, work: candidates.score_panels(
-                data, models, start, stop, panels, shifts, first, work, scores
+                data, models, start, stop, panels, union, coordinates, shifts, first, work, scores
             ),
             widths.size,
-            tile_size((4 + widths.mean()) * (0.03 * panels.size + 0.2 * rows * widths.mean())),
+            tile_size((4 + widths.mean()) * (0.01 * panels.size + 0.1 * rows * widths.mean())),
             lambda: candidates.new_work(rows, int(widths.max())),
         )
 
     if count * 8 < EXACT_WIDE:
         scores.status.fill(NEEDS_PRECISION)
     else:
+        union = _union(sample, models, weights)
         for first in range(0, count, size):
-            score_block(first)
-    slots, responses = np.nonzero(scores.status[:, :count] == NEEDS_PRECISION)
+            score_block(first, union)
+    slots, responses = np.divmod(np.flatnonzero(scores.status[:, :count] == NEEDS_PRECISION), count)
     score_each(sample, models, slots, slots, responses, scores)
     return scores

@@ -53,14 +53,14 @@ class Selection(Displayed):
         """``sigma`` is the scale of Mallows's Cp, by default the largest model's."""
         sample = request.sample
         self._axis = Axis(sample.count, request.labels, request.single)
-        self._scores = Scores(*(values[:, : sample.count] for values in scores))
+        self._scores = Scores._make(values[:, : sample.count] for values in scores)
         self._listing, self._given_sigma = listing, sigma
         alone = _without_predictors(sample)
         stats = fit_sample(alone, "classical")
         self._n = np.broadcast_to(stats.n, sample.count)
         log_weights = Rows(alone, stats, trusted=True).sum_log_weights()
         self._log_weights = np.broadcast_to(log_weights, sample.count)
-        listed = np.where(listing.models >= 0, self._scores.status, 0)
+        listed = self._scores.status * (listing.models >= 0)
         warn_of(np.bitwise_or.reduce(listed, axis=0) & ~np.uint8(ALIASED))
 
     @cached_property
@@ -140,9 +140,10 @@ class Selection(Displayed):
     def _best(self, by: str) -> tuple[Ints, Ints]:
         badness = self._badness(by)
         least = np.fmin.reduce(badness, axis=0)
-        ranks = np.where(badness == least, self._scores.rank, np.iinfo(np.int32).max)
-        responses = np.flatnonzero(~np.isnan(least))
-        return ranks.argmin(axis=0)[responses], responses
+        slots, responses = np.divmod(np.flatnonzero(badness == least), least.size)
+        order = np.lexsort((self._scores.rank[slots, responses], responses))
+        firsts = order[np.diff(responses[order], prepend=-1) > 0]
+        return slots[firsts], responses[firsts]
 
     def best(self, by: str = "bic") -> "pd.DataFrame":
         """Each response's best row of `to_frame`, if it has one. The smaller model wins a tie.

@@ -25,12 +25,13 @@ from ..model.fitting import fit_sample
 from ..model.ftests import f_tests, quiet
 from ..model.squares import in_order
 from ..runtime.tiles import collect_tiles, raise_if_cancelled
-from .covariates import Covariates
+from .covariates import Covariates, with_gaps
 from .hits import Hits, as_hits, joined
 
 MOST_CLASSES = 64
 _FEW_RESPONSES = 6
-_BLOCK_CELLS, _SWAPPED_CELLS, _STRIP_CELLS = 1 << 19, 1 << 23, 1 << 18
+_BLOCK_CELLS, _STRIP_CELLS, IN_PLACE_CELLS = 1 << 19, 1 << 18, 1 << 23
+_PANELS = 3
 _MOST_PREDICTORS = 1 << 16
 _BYTES_A_CELL = 64
 _SMALLEST_THRESHOLD = 1e-250  # below it SciPy's quantiles fail
@@ -86,20 +87,31 @@ class PredictorError(ValueError):
 class Sweep:
     """One block of responses, where response j meets predictors ``starts[j]:stops[j]``."""
 
-    def __init__(self, question: Question, y: Floats, starts: Ints, stops: Ints) -> None:
+    def __init__(self, question: Question, y: NDArray[Any], starts: Ints, stops: Ints) -> None:
         self.question, self.y, self.starts, self.stops = question, y, starts, stops
         self.covariates = covariates = question.covariates
-        self.responses, self.status = covariates.adjust(y[:, None], 1, EXACT_BELOW, TALL, True)
+        self.count = count = y.shape[1]
+        side = covariates.new_directions(count, 1, TALL)
+        parts = collect_tiles(
+            lambda start, stop, _: covariates.adjust(
+                as_rows(y[:, start:stop])[:, None], 1, EXACT_BELOW, True, start, side
+            ),
+            count,
+            self._count_for(_BLOCK_CELLS),
+            tuple,
+        )
+        gaps, counts, self.status = map(np.concatenate, zip(*parts, strict=True))
+        self.responses = with_gaps(side, gaps, counts)
         self.left_out = self.responses.states == LEFT_OUT
-        lost = np.diff(self.responses.gap_bounds) - self.responses.lost_rank
+        lost = counts - self.responses.lost_rank
         most_df = np.maximum(covariates.n - covariates.p - 1 - lost, 1)
-        self.floors = np.zeros(len(y))
+        self.floors = np.zeros(count)
         if question.p_threshold < 1:
             alpha = max(question.p_threshold, _SMALLEST_THRESHOLD)
             critical = critical_f(alpha, np.ones(1), most_df)
             self.floors = np.minimum(critical / most_df * (1 - 1e-9), 1e30)
         self.swapped = (
-            len(y) <= _FEW_RESPONSES
+            count <= _FEW_RESPONSES
             and not (question.as_factor or question.partners is not None)
             and (self.responses.states != DOUBTFUL).all()
             and not self.left_out.all()
@@ -110,7 +122,15 @@ class Sweep:
     @property
     def tile(self) -> int:
         in_place = self.swapped and np.isnan(self.question.missing)
-        return self._count_for(_SWAPPED_CELLS if in_place else _BLOCK_CELLS)
+        return self._count_for(IN_PLACE_CELLS) if in_place else self.block
+
+    @property
+    def block(self) -> int:
+        """Long predictors still come several panels at a time, to repay factoring again."""
+        return max(
+            self._count_for(_BLOCK_CELLS),
+            min(_PANELS * ROUGH_WIDE, self._count_for(4 * _BLOCK_CELLS)),
+        )
 
     def _count_for(self, cells: int) -> int:
         count = min(cells // self.covariates.rows, _MOST_PREDICTORS)
@@ -129,14 +149,14 @@ class Sweep:
                 hits, rest = self._swap(block, positions)
                 parts.append(Findings(hits, 0, positions[:0]))
                 block, positions = block[:, rest], positions[rest]
-            size = self._count_for(_BLOCK_CELLS)
+            size = self.block
             for k in range(0, positions.size, 2 * size):
                 part = slice(k, k + 2 * size)
                 parts += self._multiply(block[:, part], positions[part], best)
             return self._pruned(merged(parts))
 
-        room = _BYTES_A_CELL * self.covariates.rows * self._count_for(_BLOCK_CELLS)
-        heaps = partial(np.zeros, (len(self.y), self.question.top))
+        room = _BYTES_A_CELL * self.covariates.rows * self.block
+        heaps = partial(np.zeros, (self.count, self.question.top))
         return self._pruned(merged(collect_tiles(tile, x.shape[1], self.tile, heaps, room)))
 
     def _pruned(self, found: Findings) -> Findings:
@@ -152,7 +172,7 @@ class Sweep:
         if not np.isnan(question.missing):
             block = as_rows(block, question.missing).T
         fits = {
-            j: fit_sample(self.covariates.sample(block, self.y[j, :, None, None]), "classical")
+            j: fit_sample(self.covariates.sample(block, self.y[:, j, None, None]), "classical")
             for j in np.flatnonzero(~self.left_out)
         }
         settled = np.ones(positions.size, dtype=np.bool_)
@@ -198,7 +218,9 @@ class Sweep:
         self, columns: Floats, tested: int, positions: Ints, best: Floats
     ) -> Findings:
         covariates, y = self.covariates, self.responses
-        x, status = covariates.adjust(columns, tested, ALIASED_BELOW, ROUGH_WIDE, y.gaps.size > 0)
+        x = covariates.new_directions(len(columns), columns.shape[1], ROUGH_WIDE)
+        *gaps, status = covariates.adjust(columns, tested, ALIASED_BELOW, y.gaps.size > 0, 0, x)
+        x = with_gaps(x, *gaps)
         if (infinite := np.flatnonzero(status & NON_FINITE)).size:
             raise PredictorError(
                 positions[infinite[0]], "is infinite. Correct it, or set it to NaN to drop the row"
@@ -214,11 +236,12 @@ class Sweep:
         )
         layers = columns.shape[1] + (x.gaps.size > 0) + (y.gaps.size > 0)
         strip = min(self._count_for(_STRIP_CELLS // layers), 1024)
-        work = pairs.new_work(self.floors, best, covariates.p, columns.shape[1], strip)
+        most_gaps = max(int(np.diff(side.gap_bounds).max()) for side in (x, y))
+        work = pairs.new_work(self.floors, best, covariates.p, columns.shape[1], strip, most_gaps)
         parts, untested = [], 0
         for start in range(0, len(columns), strip):
             group, stop = 0, min(start + strip, len(columns))
-            while group * TALL < len(self.y):
+            while group * TALL < self.count:
                 raise_if_cancelled()
                 group, count = pairs.scan_strip(plan, x, start, stop, y, group, work)
                 hits = as_hits(*work.found[:, :count])
@@ -238,8 +261,8 @@ class Sweep:
         for k in range(0, doubtful.size, size):
             raise_if_cancelled()
             index = doubtful[k : k + size]
-            x, y = columns[hits.predictor[index]], self.y[hits.response[index]]
-            stats = fit_sample(self.covariates.sample(y.T, x.transpose(2, 0, 1)), "classical")
+            x, y = columns[hits.predictor[index]], self.y[:, hits.response[index]]
+            stats = fit_sample(self.covariates.sample(y, x.transpose(2, 0, 1)), "classical")
             sums = in_order(stats, np.array([width - tested, width]), True, False)
             found = Coefficients(stats)
             hits.n[index], hits.df_resid[index] = stats.n, stats.df_resid
