@@ -99,3 +99,48 @@ def candidate_models(X, Y, subsets, press):
             residuals *= residuals
             criteria[-1].append((1 - np.einsum("ij,ij->i", Q, Q)) ** -2 @ residuals)
     return np.argmin(criteria, axis=0)
+
+
+def pairs_bootstrap(X, y, resamples):
+    """Row counts by bincount, one product with the rows' outer products, and a batched solve."""
+    Z, (n, p), rng = (
+        np.column_stack([with_ones(X), y]),
+        with_ones(X).shape,
+        np.random.default_rng(0),
+    )
+    upper = np.triu_indices(p + 1)
+    outer, draws = Z[:, upper[0]] * Z[:, upper[1]], []
+    for start in range(0, resamples, 250):
+        count = min(250, resamples - start)
+        rows = rng.integers(0, n, (count, n)) + n * np.arange(count)[:, None]
+        gram = np.empty((count, p + 1, p + 1))
+        products = np.bincount(rows.ravel(), minlength=count * n).reshape(count, n) @ outer
+        gram[:, upper[0], upper[1]] = gram[:, upper[1], upper[0]] = products
+        draws.append(np.linalg.solve(gram[:, :p, :p], gram[:, :p, p:])[..., 0])
+    return np.quantile(np.concatenate(draws), [0.025, 0.975], axis=0)
+
+
+def error_bootstrap(X, Y, resamples, wild):
+    """Apply the resamples to the design, then one product for each block of responses."""
+    (Q, R), n, rng = np.linalg.qr(with_ones(X)), len(Y), np.random.default_rng(0)
+    p, effects, inverse = Q.shape[1], Q.T @ Y, np.linalg.inv(R)
+    errors = (Y - Q @ effects) / np.sqrt(1 - (Q * Q).sum(axis=1))[:, None]
+    if wild:
+        maps = (inverse @ Q.T)[:, None] * rng.choice([-1.0, 1.0], (resamples, n))
+    else:
+        errors -= errors.mean(axis=0)
+        rows = (rng.integers(0, n, (resamples, n)) + n * np.arange(resamples)[:, None]).ravel()
+        maps = [np.bincount(rows, np.tile(q, resamples), rows.size) for q in (*Q.T, np.ones(n))]
+        maps, counts = np.array(maps[:-1]), maps[-1].reshape(resamples, n)
+    summaries = []
+    for start in range(0, Y.shape[1], 100):
+        block = errors[:, start : start + 100].T
+        draws = (block @ maps.reshape(-1, n).T).reshape(len(block), p, resamples)
+        if not wild:
+            rss = (block * block) @ counts.T - np.einsum("jab,jab->jb", draws, draws)
+            model = draws[:, 1:] + effects[1:, start : start + 100].T[..., None]
+            r2 = 1 - rss / (rss + np.einsum("jab,jab->jb", model, model))
+            draws = np.concatenate([inverse @ draws, rss[:, None] / (n - p), r2[:, None]], axis=1)
+        ends = np.quantile(draws, [0.025, 0.975], axis=2)
+        summaries.append([*ends, draws.mean(axis=2), draws.std(axis=2, ddof=1)])
+    return np.concatenate(summaries, axis=1)

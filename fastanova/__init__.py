@@ -11,6 +11,8 @@ from .model.status import FitWarning, Status
 from .model.summaries import from_summary
 from .model.tables import AnovaTable, Test
 from .report.document import Document
+from .resampling.bootstrap import Bootstrap, bootstrap
+from .resampling.permutation import PermutationTest, permutation_test
 from .runtime.settings import config, set_config
 from .screening.features import f_classif, f_regression
 from .screening.models import best_subsets, compare_models
@@ -25,11 +27,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AnovaTable",
+    "Bootstrap",
     "Comparison",
     "Document",
     "Fit",
     "FitWarning",
     "FormulaError",
+    "PermutationTest",
     "Scan",
     "Scenario",
     "Selection",
@@ -38,6 +42,7 @@ __all__ = [
     "Test",
     "adjust",
     "best_subsets",
+    "bootstrap",
     "compare",
     "compare_models",
     "config",
@@ -49,6 +54,7 @@ __all__ = [
     "ols",
     "ols_stack",
     "oneway",
+    "permutation_test",
     "power",
     "sample_size",
     "scan",

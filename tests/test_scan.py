@@ -259,7 +259,8 @@ def test_x_is_never_converted_whole(rng):
         ({"X": np.zeros((100, 2), np.uint8), "missing": -1}, ValueError, "cannot hold"),
         ({"X": pd.DataFrame({"rs1": [np.inf] + [1.0] * 99})}, ValueError, "'rs1' is infinite"),
         ({"Y": np.zeros((3, 100))}, ValueError, "Y.T"),
-        ({"covariates": np.zeros((99, 1))}, ValueError, "99"),
+        ({"covariates": np.zeros((99, 1))}, ValueError, "covariates have 99"),
+        ({"covariates": np.full(100, np.inf)}, ValueError, "covariate 'x1' is infinite"),
         (
             {"X": pd.DataFrame(np.eye(100)), "Y": pd.Series(0.0, index=range(100, 0, -1))},
             ValueError,
@@ -275,3 +276,18 @@ def test_x_is_never_converted_whole(rng):
 def test_bad_calls(rng, options, error, cause):
     with pytest.raises(error, match=cause):
         fa.scan(**{"X": rng.normal(size=(100, 9)), "Y": rng.normal(size=(100, 3))} | options)
+
+
+def test_a_missing_code_in_a_frame_of_mixed_widths(rng):
+    X = rng.normal(size=(30, 20)).astype(np.float32)
+    X[0] = -99.9
+    found = fa.scan(pd.DataFrame(X).astype({0: float}), rng.normal(size=30), missing=-99.9)
+    assert set(found.to_frame().n) == {29}
+
+
+def test_what_lies_in_no_window_is_never_read(rng):
+    X, Y = rng.normal(size=(30, 10)), rng.normal(size=(30, 3))
+    X[:, 4], X[:, 5] = 1.0, np.inf
+    found = fa.scan(X, Y, list("uvw") * 10, windows=([0, 0, 8], [2, 2, 10]), interaction=False)
+    assert (found.n_tests, found.left_out.size) == (6, 0)
+    assert len(fa.scan(np.full(30, np.nan), Y)) == 0

@@ -204,6 +204,7 @@ def test_regsubsets(reference):
         (lambda d: fa.compare_models(["a ~ b"], d).best("r2"), ValueError, "by must"),
         (lambda d: fa.best_subsets("a ~ b", d, force="b"), ValueError, "nothing to choose"),
         (lambda d: fa.best_subsets("a ~ b + g", d, force="q"), KeyError, "no term"),
+        (lambda d: fa.best_subsets("a ~ b:t + b:g", d), ValueError, "its margin b"),
         (lambda d: fa.best_subsets("a ~ 0 + b + g", d), ValueError, "intercept"),
         (lambda d: fa.best_subsets("a ~ b + g", d, n_best=1e12), MemoryError, "fewer models"),
     ],
@@ -211,3 +212,29 @@ def test_regsubsets(reference):
 def test_bad_calls(data, call, error, cause):
     with pytest.raises(error, match=cause):
         call(data)
+
+
+@pytest.mark.parametrize("signal", [1, 1e4, 1e6, 1e9])
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("aliased", [False, True])
+def test_a_strong_signal(seed, signal, aliased):
+    rng = np.random.default_rng(seed)
+    data = {name: rng.normal(size=40) for name in "abcd"}
+    data |= {"e": data["a"] + data["b"], "f": data["c"]}
+    data = data if aliased else {name: data[name] for name in "acde"}
+    y = signal * data["e"] + rng.normal(size=40)
+    found = fa.best_subsets("~ .", data, y=y, n_best=2, min_size=0)
+    finds(found, exhaustive(list(data), data, y), 2, atol=signal * 1e-13)
+
+
+def test_a_factor_of_one_level_never_enters(rng):
+    data = {"g": ["u"] * 30, "a": rng.normal(size=30), "b": rng.normal(size=30)}
+    found = fa.best_subsets("~ .", data, y=3 * data["a"] + rng.normal(size=30))
+    assert found.to_frame().terms.tolist() == ["a", "a + b"]
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+@pytest.mark.parametrize("by", ["aic", "adj_r2", "cp", "press"])
+def test_units_do_not_change_the_best(rng, data, scale, by):
+    y = (3 * data.a + rng.normal(size=31)) * scale
+    assert fa.compare_models(["~ b", "~ a"], data, y=y).best(by).terms.tolist() == ["a"]

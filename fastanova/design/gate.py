@@ -60,6 +60,7 @@ def _ungrouped(
         bounds=np.array([0, rows]),
         input_rows=rows,
         codes=codes,
+        index=y.row_index,
     )
     return Request(design, sample, y.names, y.single)
 
@@ -101,6 +102,7 @@ def _grouped(
         input_rows=used.size,
         order=groups.order,
         codes={v.name: values[v.name].copy() for v in design.variables if v.is_factor},
+        index=y.row_index,
     )
     labels = groups.labels
     if not y.single:
@@ -220,7 +222,8 @@ def read_rows(
     key_columns = [as_categories(table[key]) for key in keys]
     responses = _responses_of(formula, table, y)
     checked_weights = _weights_of(weights, responses.values.shape, table)
-    require_same_index(**table.labelled, y=y, weights=weights)
+    index = require_same_index(**table.labelled, y=y, weights=weights)
+    responses = responses._replace(row_index=index)
 
     incomplete = np.zeros(len(responses.values), dtype=np.bool_)
     for column in [*columns, *key_columns]:
@@ -296,7 +299,7 @@ def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Reque
     x = x[:, None] if x.ndim == 1 else x
     responses = read_responses(y, len(x))
     checked_weights = _weights_of(weights, responses.values.shape)
-    require_same_index(X=predictors, y=y, weights=weights)
+    responses = responses._replace(row_index=require_same_index(X=predictors, y=y, weights=weights))
     named = names is not None and all(isinstance(name, str) for name in names)
     design = numeric_design(
         list(names) if names is not None and named else _numbered(x.shape[1]), intercept

@@ -57,20 +57,27 @@ def _from_other_library(value: Any) -> Any:
     return wrapped
 
 
-def require_same_index(**inputs: Any) -> None:
+def require_index(value: Any, name: str, expected: Any, owner: str) -> None:
     """Rows are matched by position, so labels that disagree would be silently mismatched."""
+    if expected is None or not is_pandas(value, "Series", "DataFrame"):
+        return
+    if len(value.index) == len(expected) and not value.index.equals(expected):
+        raise ValueError(
+            f"{name} and {owner} have different pandas indexes. Align them, as with "
+            f"{name}.loc[{owner}.index], or pass .to_numpy() to match rows by position."
+        )
+
+
+def require_same_index(**inputs: Any) -> Any:
+    """Returns the pandas index that they share, or None."""
     parts: dict[str, Any] = {}
     for name, value in inputs.items():
         mapped = isinstance(value, Mapping)
         parts |= {f"{name}[{key!r}]": x for key, x in value.items()} if mapped else {name: value}
-    labelled = [(name, x.index) for name, x in parts.items() if is_pandas(x, "Series", "DataFrame")]
-    for name, index in labelled[1:]:
-        first, expected = labelled[0]
-        if len(index) == len(expected) and not index.equals(expected):
-            raise ValueError(
-                f"{name} and {first} have different pandas indexes. Align them, as with "
-                f"{name}.loc[{first}.index], or pass .to_numpy() to match rows by position."
-            )
+    labelled = [(name, x) for name, x in parts.items() if is_pandas(x, "Series", "DataFrame")]
+    for name, value in labelled[1:]:
+        require_index(value, name, labelled[0][1].index, labelled[0][0])
+    return labelled[0][1].index if labelled else None
 
 
 def factorised(values: Any) -> Categories:

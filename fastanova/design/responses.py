@@ -18,6 +18,7 @@ class Responses(NamedTuple):
     values: NDArray[Any]
     names: NDArray[Any] | None
     single: bool
+    row_index: Any = None
 
 
 class Weights(NamedTuple):

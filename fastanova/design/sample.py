@@ -16,7 +16,8 @@ class Sample:
 
     ``row_weights`` are 0 for rows that no response uses, and may be one for all.
     ``cell_weights``, if any, are shaped like ``y``. Groups are ``bounds`` in rows that were
-    sorted from the input's by ``order``. ``codes`` has each factor's level in each row.
+    sorted from the input's by ``order``. ``codes`` has each factor's level in each row,
+    and ``index`` is the input's, if it came from pandas.
     ``y``, cell weights and stacked designs are the caller's own arrays; the rest are copies.
     """
 
@@ -31,6 +32,7 @@ class Sample:
     input_rows: int
     order: Slots | None = None
     codes: dict[str, Slots] = field(default_factory=dict)
+    index: Any = None
 
     @property
     def count(self) -> int:

@@ -258,6 +258,11 @@ def trailing_zeros(_: Any, bits: Any) -> Typed:
 
 
 @intrinsic
+def bit_count(_: Any, bits: Any) -> Typed:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@intrinsic
 def present(_: Any, vector: Any) -> Typed:
     """The mask of the lanes that are not NaN."""
 

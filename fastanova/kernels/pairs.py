@@ -15,7 +15,7 @@ from .jit import Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
 from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, trailing_zeros, where
 from .products import ROUGH_WIDE, TALL, rough_products
 from .results import LOSS_LIMIT
-from .tails import log_tail
+from .tails import equivalent_ratio
 
 # The rows of ``Work.found``. A ``DF`` of 0 means no test, and of -1 that float64 cannot tell.
 PREDICTOR, RESPONSE, ROWS, DF, DF_RESID, RATIO, ESTIMATE, STD_ERROR = range(8)
@@ -24,7 +24,6 @@ _LENGTH, _X_LOST, _Y_LOST, _RAW = range(4)
 _FREE = _X_LOST
 _ONLY_ROUNDING = 1e-11  # of a unit pivot
 _LEAST_SHARE_LEFT = 0.01
-_BISECTIONS = 10
 
 
 class Plan(NamedTuple):
@@ -181,16 +180,7 @@ def _fit_pair(
 def _raise_floor(ratio: float, df: int, df_resid: int, most_df: int, j: int, work: Work) -> None:
     """Enter in the heap a ratio at (1, ``most_df``) df that is no more significant than this."""
     heap = work.best[j]
-    if df != 1 or df_resid != most_df:
-        target = log_tail(ratio, 1.0 * df, 1.0 * df_resid)
-        low, high = heap[0], ratio
-        if log_tail(low, 1.0, 1.0 * most_df) <= target:
-            return
-        for _ in range(_BISECTIONS):
-            middle = 0.5 * (low + high)
-            weaker = log_tail(middle, 1.0, 1.0 * most_df) > target
-            low, high = (middle, high) if weaker else (low, middle)
-        ratio = low
+    ratio = equivalent_ratio(ratio, df, df_resid, 1, most_df, heap[0])
     if ratio <= heap[0]:
         return
     place, child = 0, 1

@@ -18,9 +18,12 @@ from .lanes import LANES, fma, lane_sum, load, splat, store
 from .triangle import ALIASED_BELOW, back_solve, rounding_level
 from .wald import Fits
 
-# An aliased column is moved this far into a direction of its own, which no response has.
-# That makes the factor invertible, and changes a residual sum by about its square.
-_NUDGE = 1e-6
+# To invert the factor, an aliased column is moved this far into a direction of its own. The
+# dropping side then gives only bounds, whose roots may be out by a share of the response.
+_NUDGE, _NUDGED_SHARE = 1e-8, 1e-6
+_ONLY_ROUNDING = 1e-26  # the square of a unit column
+_CANCELLED_BELOW = 1e-3
+_NEGLIGIBLE = 1e-13  # of the full model's residual sum
 _ADDING, _DROPPING = range(2)
 _NEW = -1
 
@@ -51,6 +54,8 @@ class Work(NamedTuple):
     counts: Ints
     owners: Ints
     depth: Ints
+    slack: Floats
+    rest: Floats
     best: Floats
     subset: Flags
     coef: Floats
@@ -69,6 +74,8 @@ def new_work(search: Search) -> Work:
         scratch(sizes, dtype=np.int64),
         scratch(sizes, dtype=np.int64),
         np.full(1, _NEW),
+        np.zeros(1),
+        scratch(1, padded(columns, LANES)),
         scratch(sizes, n_best),
         scratch(terms, dtype=np.bool_),
         scratch(p, 2),
@@ -113,7 +120,8 @@ def _project(
         for c in range(start, bounds[free[k] + 1] - bounds[0]):
             for v in range(start, c):
                 _deflate(target, c, target, v, 1.0 / squares[v], target)
-            squares[c] = _dot(target, c, target, c)
+            square = _dot(target, c, target, c)
+            squares[c] = square if square > _ONLY_ROUNDING or side == _DROPPING else np.inf
             gain += _dot(target, c, target, z) ** 2 / squares[c]
         work.gains[side, depth, free[k]] = gain
 
@@ -160,7 +168,21 @@ def _record(
 
 @inlined
 def _to_beat(work: Work, size: int) -> float:
-    return work.best[size, work.best.shape[1] - 1] if size < work.best.shape[0] else -np.inf
+    """A sum that is only rounding cannot be beaten, or an exact fit would never be pruned."""
+    rss = work.best[size, work.best.shape[1] - 1] if size < work.best.shape[0] else -np.inf
+    return rss if rss > _NEGLIGIBLE else -np.inf
+
+
+@helper
+def _left_after(bounds: Ints, depth: int, term: int, work: Work) -> float:
+    """The residual sum with one more term in, from the residuals themselves."""
+    vectors, rest = work.vectors[_ADDING, depth], work.rest
+    z = vectors.shape[0] - 1
+    for k in range(0, rest.shape[1], LANES):
+        store(load(vectors, z, k), rest, 0, k)
+    for v in range(bounds[term] - bounds[0], bounds[term + 1] - bounds[0]):
+        _deflate(rest, 0, vectors, v, 1.0 / work.squares[_ADDING, depth, v], rest)
+    return _dot(rest, 0, rest, 0)
 
 
 @helper
@@ -168,9 +190,11 @@ def _offer_neighbours(search: Search, j: int, depth: int, side: int, work: Work)
     """Record the subsets one term away from a side. Dropping also sorts the free terms."""
     count, free, gains = work.counts[depth], work.free[depth], work.gains[side, depth]
     size = depth + 1 if side == _ADDING else depth + count - 1
-    for k in range(count):
+    for k in range(count if side == _ADDING or work.slack[0] == 0.0 else 0):
         term = free[k]
         rss = work.rss[side, depth] + (-gains[term] if side == _ADDING else gains[term])
+        if side == _ADDING and rss < _CANCELLED_BELOW * gains[term]:
+            rss = _left_after(search.bounds, depth, term, work)
         if rss < _to_beat(work, size):
             _record(search, j, depth, side, term, rss, work)
     for k in range(1, count if side == _DROPPING else 0):
@@ -227,7 +251,10 @@ def _begin(fits: Fits, search: Search, j: int, work: Work) -> None:
     forced, terms = search.bounds[0], search.bounds.size - 1
     _load_factor(fits, j, forced, work)
     columns, duals = work.vectors[_ADDING, 0], work.vectors[_DROPPING, 0]
-    z = columns.shape[0] - 1
+    z, kept = (
+        columns.shape[0] - 1,
+        fits.factors.kept[fits.factor_of[j] if fits.factor_of.size else 0],
+    )
     for a in range(z):
         for c in range(0, duals.shape[1], LANES):
             store(0.0, duals, a, c)
@@ -235,6 +262,11 @@ def _begin(fits: Fits, search: Search, j: int, work: Work) -> None:
             duals[a, c] = (1.0 * (c == a) - _dot(duals, a, columns, c)) / columns[c, c]
         effect = fits.effects[forced + a, j] / fits.unit[j]
         columns[z, a] = duals[z, a] = effect if np.isfinite(effect) else 0.0
+    work.slack[0] = 0.0
+    for c in range(z):
+        if not kept[forced + c]:
+            columns[c, c] = 0.0
+            work.slack[0] = _NUDGED_SHARE * (1.0 + math.sqrt(_dot(columns, z, columns, z)))
     for size in range(work.best.shape[0]):
         for k in range(work.best.shape[1]):
             work.best[size, k] = np.inf
@@ -250,12 +282,20 @@ def _begin(fits: Fits, search: Search, j: int, work: Work) -> None:
 
 
 @inlined
+def _bound(work: Work, rss: float) -> float:
+    return rss if work.slack[0] == 0.0 else max(math.sqrt(rss) - work.slack[0], 0.0) ** 2
+
+
+@inlined
 def _is_hopeful(work: Work, depth: int) -> bool:
     """Dropping several terms costs at least as much as dropping the dearest of them alone."""
     count = work.counts[depth]
-    for size in range(depth + 2, min(depth + count - 1, work.best.shape[0])):
-        cost = work.gains[_DROPPING, depth, work.free[depth, depth + count - size - 1]]
-        if work.rss[_DROPPING, depth] + cost < _to_beat(work, size):
+    for size in range(
+        depth + 2, min(depth + count - 1 + 2 * (work.slack[0] > 0), work.best.shape[0])
+    ):
+        dearest = depth + count - size - 1
+        cost = work.gains[_DROPPING, depth, work.free[depth, dearest]] if dearest >= 0 else 0.0
+        if _bound(work, work.rss[_DROPPING, depth] + cost) < _to_beat(work, size):
             return True
     return False
 
@@ -283,8 +323,8 @@ def _leave_out(search: Search, j: int, depth: int, work: Work) -> bool:
     count = work.counts[depth]
     term = work.free[depth, count]
     rss = work.rss[_DROPPING, depth] + work.gains[_DROPPING, depth, term]
-    for size in range(depth + 2, min(depth + count, work.best.shape[0])):
-        if rss < _to_beat(work, size):
+    for size in range(depth + 2, min(depth + count + (work.slack[0] > 0), work.best.shape[0])):
+        if _bound(work, rss) < _to_beat(work, size):
             _project(search.bounds, _DROPPING, work.owners[depth], depth, term, count, work)
             work.owners[depth], work.rss[_DROPPING, depth] = depth, rss
             _offer_neighbours(search, j, depth, _DROPPING, work)

@@ -31,6 +31,7 @@ from .pieces import NODES, NODES_TO_POWERS, TERMS, evaluate, locate_piece
 _HALF_LOG_TWO_PI = 0.5 * math.log(2.0 * math.pi)
 _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _MOST_STEPS = 1_000_000
+_BISECTIONS = 10
 
 OCTAVES = 48  # of F, around 1, that a table covers
 _RUN = 256
@@ -116,6 +117,21 @@ def _log_tail(ratio: float, a: float, b: float, log_peak: float) -> float:
 @helper
 def log_tail(ratio: float, df1: float, df2: float) -> float:
     return _log_tail(ratio, 0.5 * df2, 0.5 * df1, _log_peak(0.5 * df2, 0.5 * df1))
+
+
+@helper
+def equivalent_ratio(
+    ratio: float, df: int, df_resid: int, least_df: int, most_df: int, low: float
+) -> float:
+    """About the largest ratio at the other df that is no more significant, or else ``low``."""
+    if df == least_df and df_resid == most_df:
+        return max(ratio, low)
+    target, high = log_tail(ratio, 1.0 * df, 1.0 * df_resid), ratio
+    for _ in range(_BISECTIONS if log_tail(low, 1.0 * least_df, 1.0 * most_df) > target else 0):
+        middle = 0.5 * (low + high)
+        weaker = log_tail(middle, 1.0 * least_df, 1.0 * most_df) > target
+        low, high = (middle, high) if weaker else (low, middle)
+    return low
 
 
 @kernel

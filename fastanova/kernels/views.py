@@ -259,8 +259,11 @@ def copy_rows(view: View, start: int, count: int, values: Floats) -> None:
 def copy_columns(
     view: View, missing: float, start: int, stop: int, starts: Ints, panel: Floats, out: Floats
 ) -> None:
-    """Copy columns ``start:stop`` to those rows of ``out``, with NaN for the code ``missing``."""
-    rows = out.shape[1]
+    """Copy columns ``start:stop`` to those rows of ``out``, with NaN for the code ``missing``.
+
+    It may have been rounded to float32, as in a frame of mixed types.
+    """
+    rows, rounded = out.shape[1], np.float64(np.float32(missing))
     for first in range(0, rows, panel.shape[0]):
         count = min(panel.shape[0], rows - first)
         for j in range(start, stop, LANES):
@@ -272,10 +275,16 @@ def copy_columns(
                 for k in range(LANES):
                     starts[k] = i + k
                 for k, column in enumerate(load_transposed(panel, starts, 0)):
-                    store(where(column == missing, np.nan, column), out, j + k, first + i)
+                    store(
+                        where((column == missing) | (column == rounded), np.nan, column),
+                        out,
+                        j + k,
+                        first + i,
+                    )
             for k in range(min(LANES, stop - j)):
                 for i in range(whole, count):
-                    out[j + k, first + i] = np.nan if panel[i, k] == missing else panel[i, k]
+                    value = panel[i, k]
+                    out[j + k, first + i] = np.nan if value in (missing, rounded) else value
 
 
 class Problems(NamedTuple):

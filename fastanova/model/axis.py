@@ -64,6 +64,12 @@ class Axis:
             return [self._position(one) for one in label]
         return self._position(label)
 
+    def only(self, label: Any) -> int:
+        """The position of one response, which needs no label if there is no other."""
+        if label is None and self.count != 1:
+            raise ValueError(f"there are {self.count:,} responses; choose one with response=")
+        return 0 if label is None else self._position(label)
+
     @cached_property
     def _positions(self) -> dict[Any, int]:
         """A label that several responses share has position -1."""

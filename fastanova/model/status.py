@@ -4,6 +4,8 @@ import enum
 import functools
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -14,8 +16,7 @@ from ..kernels import results
 
 _PACKAGE = str(Path(__file__).parents[1])
 
-# Set where degenerate responses are expected and counted, as in a simulation.
-SILENT = ContextVar("fastanova_silent", default=False)
+_silent = ContextVar("fastanova_silent", default=False)
 
 
 class Status(enum.IntFlag):
@@ -63,9 +64,19 @@ def describe(status: NDArray[np.uint8]) -> str:
     return f"of {status.size:,} responses: {', '.join(parts)}"
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For where degenerate responses are expected and counted, as in a simulation."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn at the caller's line, however deep in the package this is."""
-    if SILENT.get():
+    if _silent.get():
         return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, functools.__file__)):

@@ -131,3 +131,20 @@ def volcano(estimate: Any, strength: Any, found: Any, rate: float, ax: Any) -> A
     ax.set(xlabel="estimate", ylabel="−log10 p")
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), markerscale=3)
     return ax
+
+
+def resampled(draws: Any, name: str, observed: float, note: str, ends: Any, ax: Any) -> Any:
+    """``note`` labels the interval's ``ends``, or without them the observed value."""
+    finite = draws[np.isfinite(draws)]
+    if not finite.size:
+        raise ValueError(f"{name} has no resampled values to draw")
+    [ax] = _axes(ax, 1)
+    ax.hist(finite, bins=min(60, 1 + int(2 * finite.size**0.5)), alpha=0.6, density=True)
+    ax.axvline(
+        observed, color="black", label="estimate" if ends is not None else f"observed, {note}"
+    )
+    if ends is not None and np.isfinite(ends).all():
+        ax.axvspan(*ends, color="0.85", zorder=0, label=f"{note} interval")
+    ax.set(xlabel=_plain(name), ylabel="density")
+    ax.legend(frameon=False)
+    return ax

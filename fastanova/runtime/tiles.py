@@ -8,7 +8,7 @@ settings never change a result, and are short, so that Ctrl-C is soon heard.
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -140,6 +140,20 @@ def collect_tiles(
 
     map_tiles(keep, count, size, new_work, room)
     return [results[start] for start in sorted(results)]
+
+
+def progress_over(steps: Sequence[Result]) -> Iterator[Result]:
+    """Steps that must go in order, each with tiles of its own, under one bar."""
+    if len(steps) < 2:
+        yield from steps
+        return
+    progress = _Progress(len(steps), settings.current().progress)
+    try:
+        for done, step in enumerate(steps):
+            progress.show(done)
+            yield step
+    finally:
+        progress.close()
 
 
 def map_ranges(task: Callable[[int, int], object], count: int, size: int) -> None:

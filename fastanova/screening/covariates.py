@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..design import gate
+from ..design.columns import require_finite
 from ..design.formula import expand
-from ..design.inputs import Table, is_pandas
+from ..design.inputs import Table, as_numbers, length
 from ..design.sample import Sample
 from ..kernels import directions
 from ..kernels.directions import Directions
@@ -33,11 +34,18 @@ def read_covariates(covariates: Any, y: Any, rows: int) -> gate.Request:
     """The model of the responses on the covariates alone."""
     if covariates is None:
         covariates = np.empty((rows, 0))
-    if is_pandas(covariates, "Series") or type(covariates).__name__ == "Series":
-        covariates = {covariates.name or "x1": covariates}
     if not (isinstance(covariates, Mapping) or hasattr(covariates, "columns")):
-        return gate.from_arrays(covariates, y, True, None)
+        if np.ndim(covariates) == 1:
+            covariates = {getattr(covariates, "name", None) or "x1": covariates}
+        else:
+            values = as_numbers(covariates, "covariates")[0]
+            covariates = {f"x{k + 1}": column for k, column in enumerate(np.atleast_2d(values).T)}
     table = Table(covariates)
+    for name in table.keys:
+        if length(column := table[name]) != rows:
+            raise ValueError(f"the covariates have {length(column)} rows, but X has {rows}")
+        if isinstance(column, np.ndarray):
+            require_finite(f"the covariate {name!r}", column[None], np.ones(rows, dtype=np.bool_))
     formula = expand("~ ." if table.keys else "~ 1", tuple(table.keys))
     return gate.from_table(formula, table, y, None, {}, ())
 

@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..design import gate
 from ..design.inputs import as_numbers, require_same_index
+from ..design.responses import read_responses
 from ..kernels.complete import BLOCK
 from ..kernels.jit import Floats
 from ..model.fitting import fit_sample
@@ -17,6 +19,17 @@ from ..model.status import warn_of
 from ..runtime.memory import output
 from ..runtime.tiles import map_ranges
 from .sweep import IN_PLACE_CELLS
+
+
+def _features(X: Any, y: Any) -> NDArray[Any]:
+    require_same_index(X=X, y=y)
+    features, shape = read_responses(X, None, "X").values, np.shape(y)
+    if shape not in ((len(features),), (len(features), 1)):
+        raise ValueError(
+            f"y must have one value for each of X's {len(features)} rows, but has shape {shape}. "
+            "For several responses use fastanova.scan."
+        )
+    return features
 
 
 def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
@@ -30,13 +43,7 @@ def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
     >>> p.round(3)
     array([0.001, 0.991])
     """
-    require_same_index(X=X, y=y)
-    features, target = as_numbers(X, "X")[0], as_numbers(y, "y")[0]
-    if features.ndim == 0 or target.shape not in ((len(features),), (len(features), 1)):
-        raise ValueError(
-            f"y must have one value for each row of X, but their shapes are {target.shape} and "
-            f"{features.shape}. For several responses use fastanova.scan."
-        )
+    features, target = _features(X, y), as_numbers(y, "y")[0]
     if np.isinf(target).any():
         raise ValueError(
             "y is infinite. Correct those values, or set them to NaN to drop the rows."
@@ -71,5 +78,5 @@ def f_classif(X: Any, y: Any) -> tuple[Floats, Floats]:
     >>> F
     array([72. ,  0.5])
     """
-    tests = oneway(X, y)._tests
+    tests = oneway(_features(X, y), y if np.ndim(y) == 1 else np.ravel(y))._tests
     return tests.F[0], tests.p[0]

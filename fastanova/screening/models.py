@@ -15,6 +15,7 @@ from ..design.syntax import FormulaError, deparse
 from ..design.terms import Design, Term, code_terms
 from ..kernels import subsets
 from ..kernels.jit import Flags
+from ..kernels.results import NON_FINITE
 from ..kernels.subsets import Search
 from ..model.fitting import fit_sample
 from ..model.stats import Stats
@@ -120,7 +121,12 @@ def _requirements(design: Design) -> Flags:
     for t, term in enumerate(design.terms):
         for variable, skip in zip(term.variables, term.skips, strict=True):
             if skip and (rest := names[t] - {variable.name}):
-                requires[t, next(u for u in range(t) if names[u] >= rest)] = True
+                if rest not in names:
+                    raise FormulaError(
+                        f"{term.name} would be coded differently in different subsets; add its "
+                        f"margin {':'.join(sorted(rest))} to the formula"
+                    )
+                requires[t, names.index(rest)] = True
     return requires
 
 
@@ -169,7 +175,7 @@ def best_subsets(
     n_best: int = 1,
     *,
     min_size: int = 1,
-    force: str | Sequence[str] = (),
+    force: str | Sequence[str] | None = None,
     weights: Any = None,
 ) -> Selection:
     """The exact best models of each size, by residual sum, for one response or many.
@@ -205,10 +211,14 @@ def best_subsets(
     _require_row_weights(request)
     design, sample = request.design, request.sample
     requires = _requirements(design)
-    forced = _forced(design, force, requires) | (np.diff(design.bounds) == 0)
-    free, held = np.flatnonzero(~forced), int(forced.sum())
-    most = min(forced.size, forced.size if max_size is None else as_count(max_size, "max_size"))
-    least = max(held, 0 if min_size == 0 and design.intercept else as_count(min_size, "min_size"))
+    forced = _forced(design, () if force is None else force, requires)
+    free, held = np.flatnonzero(~forced & (np.diff(design.bounds) > 0)), int(forced.sum())
+    most = min(
+        held + free.size, forced.size if max_size is None else as_count(max_size, "max_size")
+    )
+    if min_size == 0 and not design.intercept:
+        raise ValueError("min_size=0 needs an intercept, or that model would have no columns")
+    least = max(held, min_size and as_count(min_size, "min_size"))
     if not free.size or least > most:
         raise ValueError(
             f"there is nothing to choose: {held} of {forced.size} terms are forced in, and the "
@@ -235,8 +245,11 @@ def best_subsets(
         np.zeros(shape, dtype=np.bool_),
     )
     _search(stats, search)
+    search.found[(stats.status & NON_FINITE != 0) | (stats.n == 0)] = False
 
     found = search.found[:, least - held :].reshape(sample.count, -1)
+    if not found.any():
+        raise ValueError("no response has finite values to fit")
     responses, slots = np.nonzero(found)
     picked = np.packbits(search.members[:, least - held :].reshape(*found.shape, -1)[found], axis=1)
     distinct, chosen = np.unique(picked.view(f"V{picked.shape[1]}").ravel(), return_inverse=True)

@@ -156,13 +156,13 @@ def _read_windows(windows: Any, predictors: int, responses: int) -> tuple[Ints, 
 
 def _partners(request: gate.Request, covariates: Covariates, interaction: Any) -> Floats | None:
     """Centring changes neither the test nor its estimate, and keeps the product's digits."""
-    if interaction is None:
+    if interaction is None or interaction is False:
         return None
     design = request.design
-    if isinstance(interaction, numbers.Integral) and 0 <= int(interaction) < len(design.terms):
-        term = int(interaction)
-    elif str(interaction) in design.term_names:
+    if str(interaction) in design.term_names:
         term = design.term_names.index(str(interaction))
+    elif str(interaction).isdigit() and int(interaction) < len(design.terms):
+        term = int(interaction)
     else:
         raise ValueError(
             f"interaction= must be the name or position of one of the covariates "
@@ -182,7 +182,7 @@ def _missing_code(missing: Any, x: NDArray[Any]) -> float:
     if not isinstance(missing, numbers.Real):
         raise TypeError(f"missing= is the number that stands for a missing value, not {missing!r}")
     if x.dtype.kind == "f":
-        return float(x.dtype.type(missing))
+        return float(missing)
     least, most = (0, 1) if x.dtype == np.bool_ else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     if not (least <= float(missing) <= most and float(missing).is_integer()):
         raise ValueError(f"X has type {x.dtype}, which cannot hold missing={missing!r}")
@@ -286,14 +286,15 @@ def scan(
     _require_room(stops - starts, threshold, wanted)
 
     adjusted_for = Covariates(request.sample)
+    partners = _partners(request, adjusted_for, interaction)
     question = Question(
         adjusted_for,
         _missing_code(missing, x.values),
         bool(factor),
-        _partners(request, adjusted_for, interaction),
+        partners,
         threshold,
         wanted,
-        interaction is None and (bool(factor) or x.values.dtype.itemsize == 1),
+        partners is None and (bool(factor) or x.values.dtype.itemsize == 1),
     )
     x_names = x.names if not x.single or getattr(X, "name", None) else None
     try:

@@ -61,7 +61,7 @@ class Selection(Displayed):
         log_weights = Rows(alone, stats, trusted=True).sum_log_weights()
         self._log_weights = np.broadcast_to(log_weights, sample.count)
         listed = self._scores.status * (listing.models >= 0)
-        warn_of(np.bitwise_or.reduce(listed, axis=0) & ~np.uint8(ALIASED))
+        warn_of((np.bitwise_or.reduce(listed, axis=0) | stats.status) & ~np.uint8(ALIASED))
 
     @cached_property
     def _sigma(self) -> Floats:
@@ -96,15 +96,19 @@ class Selection(Displayed):
                 sigma = self._sigma[responses]
                 sigma = np.where((sigma > 0) & (sigma < np.inf), sigma, np.nan)
                 return np.square(unit * inexact / sigma) + (2 * rank - n)
-            if name == "variance":
+            if name == "sigma":
                 return unit * inexact / np.sqrt(n - rank)
-            return unit * unit * (picked(scores.press) if name == "press" else inexact)
+            if name == "ss_resid":
+                return unit * unit * inexact
+            root = unit * np.sqrt(np.where(n > rank, picked(scores.press), np.nan))
+            return root * root if name == "press" else root
 
     def _badness(self, by: str) -> Floats:
         if by not in CRITERIA:
             raise ValueError(f"by must be one of {', '.join(map(repr, CRITERIA))}, not {by!r}")
-        # Adjusted R² falls as the residual variance rises, which needs no common baseline.
-        values = self._measure("variance" if by == "adj_r2" else by, slice(None), slice(None))
+        # Adjusted R² falls as sigma rises, which needs no common baseline. Roots do not overflow.
+        name = {"adj_r2": "sigma", "press": "root of press"}.get(by, by)
+        values = self._measure(name, slice(None), slice(None))
         status = self._scores.status
         if np.count_nonzero(status):
             values[status & (CONSTANT | NON_FINITE) != 0] = np.nan
@@ -156,14 +160,14 @@ class Selection(Displayed):
         return self._frame(*self._best(by))
 
     def _document(self) -> Document:
-        slots, count = self._scores.unit.shape
+        count = self._axis.count
         if count == 1:
-            heading = f"{slots:,} models of {self._axis.labels[0]}, on {self._n[0]:,} rows"
             listed = np.flatnonzero(self._listing.models[:, 0] >= 0)
+            heading = f"{listed.size:,} models of {self._axis.labels[0]}, on {self._n[0]:,} rows"
             columns = self._columns(listed, 0 * listed)
             del columns["response"]
         else:
-            heading = f"The best of {slots:,} models by BIC, for each of {count:,} responses"
+            heading = f"The best model by BIC, for each of {count:,} responses"
             columns = self._columns(*self._best("bic"))
         columns["terms"] = np.array(self._listing.terms, dtype=object)[columns["terms"]]
         return layouts.frame_table(heading, columns, ["See best() and to_frame()."])

@@ -139,11 +139,18 @@ class Sweep:
     def run(self, x: Any, first: int) -> Findings:
         """Scan columns whose first is predictor ``first``. Responses are numbered in the block."""
 
+        edges = np.sort(self.starts), np.sort(self.stops)
+
         def tile(start: int, stop: int, best: Floats) -> Findings:
             low, high = first + start, first + stop
-            if not ((self.starts < high) & (self.stops > low)).any():
+            positions = np.arange(low, high)
+            opened, closed = (np.searchsorted(edge, positions, "right") for edge in edges)
+            wanted = opened > closed
+            if not wanted.any():
                 return merged([])
-            block, positions = np.asarray(x[:, start:stop]), np.arange(low, high)
+            block = np.asarray(x[:, start:stop])
+            if not wanted.all():
+                block, positions = block[:, wanted], positions[wanted]
             parts = []
             if self.swapped:
                 hits, rest = self._swap(block, positions)
@@ -186,6 +193,8 @@ class Sweep:
             if stats.n.size == 1 and 0 < question.top < np.count_nonzero(settled):
                 floor = max(floor, np.partition(ratio[settled], -question.top)[-question.top])
             index = np.flatnonzero(settled & (ratio >= floor))
+            if not index.size:
+                continue
             found = stats if index.size == stats.count else stats.take(index)
             ratio = ratio[index]
             scale = found.last_pivot() / (found.unit * (1 + ratio))

@@ -13,7 +13,7 @@ from ..kernels import tally
 from ..model.distributions import require_probability
 from ..model.fit import Fit
 from ..model.stats import Stats, concatenate
-from ..model.status import SILENT
+from ..model.status import silenced
 from ..runtime.memory import require_memory
 from ..runtime.seeds import describe, root_key
 from ..runtime.tiles import map_tiles
@@ -94,8 +94,7 @@ class _Collector:
         return self.tasks[k], position - self._firsts[k]
 
     def run(self, start: int, stop: int) -> None:
-        token = SILENT.set(True)
-        try:
+        with silenced():
             for position in range(start, stop):
                 task, tile = self._locate(position)
                 results = task.cohort.run(task, tile)
@@ -106,8 +105,6 @@ class _Collector:
                     while self._next in self._waiting:
                         self._merge(self._locate(self._next)[0], self._waiting.pop(self._next))
                         self._next += 1
-        finally:
-            SILENT.reset(token)
 
     def _merge(self, task: Task, results: list[tuple[Tallies, Fit | None]]) -> None:
         for method, (tallies, fit) in enumerate(results):

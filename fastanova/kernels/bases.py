@@ -1,0 +1,143 @@
+"""Each response's residuals and orthonormal basis on its own rows, weighted, to the last bit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import hypothesis
+from .extended import clear
+from .factorise import (
+    Factor,
+    decompose,
+    fill_basis,
+    fill_gram,
+    load_design,
+    new_factor,
+    save_factor,
+)
+from .jit import Flags, Floats, Ints, helper, kernel, padded, scratch
+from .lanes import LANES, load, sqrt, store, where
+from .precise import UNIT_LEVERAGE_SLACK, Response, new_response, solve_response
+from .results import Factors, Results
+from .triangle import EXACT_BELOW
+from .views import Problems, copy_rows
+
+
+class Bases(NamedTuple):
+    """The first axis is the slot. Rows that do not count are 0, but NaN in ``slack``.
+
+    ``vectors`` are orthonormal, or 0 where not ``kept``, and ``roots`` are the weights'.
+    ``slack`` is one minus the leverage, and NaN where that is 0. Coefficient a is
+    ``sizes[a] * rows[a] @ effects``, and ``rows[p]`` has the coordinates of a column of ones, if
+    the design spans it. ``offsets`` is how far rounding the design moves the basis, over eps.
+    """
+
+    vectors: Floats
+    roots: Floats
+    slack: Floats
+    kept: Flags
+    rows: Floats
+    sizes: Floats
+    offsets: Floats
+
+
+class Fitted(NamedTuple):
+    """Response j has the basis ``slots[j]``. Its weighted ``residuals`` and its rounding
+    ``levels`` are over its ``results.unit``."""
+
+    bases: Bases
+    slots: Ints
+    residuals: Floats
+    levels: Floats
+    results: Results
+
+
+class Work(NamedTuple):
+    factor: Factor
+    response: Response
+    saved: Factors
+    solving: hypothesis.Work
+    rows: hypothesis.Rows
+    wide: Floats
+    refined: Floats
+
+
+def new_bases(slots: int, p: int, room: int) -> Bases:
+    return Bases(
+        scratch(slots, padded(p, 4), room),
+        scratch(slots, room),
+        scratch(slots, room),
+        np.empty((slots, p), dtype=np.bool_),
+        np.empty((slots, p + 1, p)),
+        np.empty((slots, p)),
+        np.empty(slots),
+    )
+
+
+def new_work(rows: int, p: int) -> Work:
+    saved = Factors(np.zeros((1, p + 1, p, 2)), np.zeros((1, p + 1), dtype=np.bool_))
+    solving, found = hypothesis.new_work(p, 1), hypothesis.new_rows(p, p)
+    own = new_factor(rows, p), new_response(rows, p)
+    return Work(*own, saved, solving, found, scratch(p, 2, LANES), np.empty(p))
+
+
+@kernel
+def save_basis(factor: Factor, slot: int, work: Work, bases: Bases) -> None:
+    p, rows = factor.kept.size - 1, factor.weights.size
+    vectors, slack = bases.vectors[slot], bases.slack[slot]
+    fill_basis(factor, 0, rows, work.wide, vectors, slack)
+    for i in range(0, rows, LANES):
+        root, rest = sqrt(load(factor.weights, i)), load(slack, i)
+        store(root, bases.roots, slot, i)
+        store(where((root > 0.0) & (rest > UNIT_LEVERAGE_SLACK), rest, np.nan), slack, i)
+        for a in range(p):
+            store(load(vectors, a, i) * root, vectors, a, i)
+    clear(work.saved.upper[0, p])
+    save_factor(factor, work.saved, 0)
+    hypothesis.coefficient_rows(work.saved, 0, work.solving, work.rows)
+    bases.offsets[slot] = 0.0
+    for a in range(p):
+        bases.kept[slot, a], bases.sizes[slot, a] = factor.kept[a], work.rows.sizes[a]
+        bases.offsets[slot] += factor.norms[a] / factor.upper[a, a, 0] if factor.kept[a] else 0.0
+        bases.rows[slot, p, a] = work.saved.upper[0, p, a, 0]
+        for b in range(p):
+            bases.rows[slot, a, b] = work.rows.values[a, b]
+
+
+@helper
+def _factor_own_rows(problems: Problems, j: int, work: Work) -> int:
+    n = load_design(problems, j, work.response.values, work.factor)
+    columns, rows = problems.columns + 1 - problems.intercept, problems.bounds[1]
+    fill_gram(work.factor, columns, 0, rows, work.factor.upper)
+    decompose(work.factor, problems.intercept)
+    return n
+
+
+@kernel
+def fill_fitted(
+    problems: Problems, shared: Factor, n: int, start: int, stop: int, work: Work, out: Fitted
+) -> None:
+    """Slot 0 is the ``shared`` factor's, of ``n`` rows. Any other slot has one response."""
+    rows, values, y = problems.bounds[1], work.response.values, problems.y
+    for j in range(start, stop):
+        slot, factor, count = out.slots[j], shared, n
+        copy_rows(y, j * y.response_step, rows, values)
+        if slot > 0:
+            factor, count = work.factor, _factor_own_rows(problems, j, work)
+            save_basis(factor, slot, work, out.bases)
+        norm, level = solve_response(
+            factor,
+            problems.intercept,
+            rows,
+            count,
+            work.response,
+            True,
+            out.results,
+            j,
+            work.refined,
+        )
+        out.levels[j] = level / norm if norm > 0.0 else 1.0 / EXACT_BELOW
+        for i in range(0, rows if norm > 0.0 else 0, LANES):
+            store(
+                load(values, i) * load(out.bases.roots, slot, i) * (1.0 / norm), out.residuals, j, i
+            )

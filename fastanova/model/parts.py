@@ -1,0 +1,147 @@
+"""A fit's responses in parts that share rows and a design, for work that goes back to the rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..design.sample import Sample
+from ..kernels import bases
+from ..kernels.bases import Fitted
+from ..kernels.factorise import Factor
+from ..kernels.jit import Flags, Floats, Ints, scratch
+from ..kernels.products import room_for_rounding
+from ..kernels.results import Results
+from ..runtime.tiles import map_tiles, tile_size
+from .factoring import factor_design
+from .rows import Rows
+
+_BLOCK_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Part:
+    """The fit's responses ``positions`` are the ``columns`` of ``y`` on its ``rows``.
+
+    ``x``, ``weights`` and ``input_rows`` go with ``rows``. A response that lacks some of them,
+    or has cell weights, has a basis of its ``own``. Parts of different ``segment`` share no row.
+    """
+
+    y: NDArray[Any]
+    cell_weights: NDArray[Any] | None
+    intercept: bool
+    segment: int
+    rows: Ints
+    x: Floats
+    weights: Floats
+    input_rows: Ints
+    positions: Ints
+    columns: Ints
+    counts: Ints
+
+    @property
+    def width(self) -> int:
+        return self.x.shape[1] + self.intercept
+
+    @property
+    def own(self) -> Flags:
+        return (self.counts < self.rows.size) | (self.cell_weights is not None)
+
+    def with_rows(self, index: NDArray[Any]) -> "Part":
+        names = "rows", "x", "weights", "input_rows"
+        return replace(self, **{name: getattr(self, name)[index] for name in names})
+
+    def with_responses(self, index: Any) -> "Part":
+        names = "positions", "columns", "counts"
+        return replace(self, **{name: getattr(self, name)[index] for name in names})
+
+    def cells(self, source: NDArray[Any], members: Any) -> NDArray[Any]:
+        """A copy of ``y`` or the cell weights, for some of the responses."""
+        columns = self.columns[members]
+        if 2 * self.rows.size < len(source):
+            return source[np.ix_(self.rows, columns)]
+        block = source[:, columns]
+        in_order = self.rows.size == len(source) and (np.diff(self.rows) > 0).all()
+        return block if in_order else block[self.rows]
+
+    def sample(self, members: Any) -> Sample:
+        return Sample(
+            "shared",
+            self.x[:, None],
+            self.cells(self.y, members),
+            self.intercept,
+            self.weights,
+            None if self.cell_weights is None else self.cells(self.cell_weights, members),
+            True,
+            np.array([0, self.rows.size]),
+            self.rows.size,
+        )
+
+    @cached_property
+    def factor(self) -> tuple[Factor, int]:
+        return factor_design(self.sample(slice(0, 1)).pooled())
+
+    @cached_property
+    def block_size(self) -> int:
+        """How many responses `fitted` should be asked for at once."""
+        cells = self.rows.size * (1 + (self.width + 5) * self.own.mean())
+        return max(1, int(_BLOCK_CELLS / cells))
+
+    def fitted(self, members: Any) -> Fitted:
+        sample, own, (factor, n) = self.sample(members), self.own[members], self.factor
+        (rows, count), p, problems = sample.y.shape, self.width, sample.problems()
+        room, slots = room_for_rounding(rows), np.cumsum(own) * own
+        results = Results(
+            np.empty(count, np.int32),
+            np.empty(count),
+            np.empty((p, count)),
+            np.empty(count),
+            np.empty(count, np.uint8),
+            np.empty(0, np.uint32),
+        )
+        found = bases.new_bases(int(slots.max()) + 1, p, room)
+        out = Fitted(found, slots, scratch(count, room), np.empty(count), results)
+        bases.save_basis(factor, 0, bases.new_work(0, p), found)
+        map_tiles(
+            lambda start, stop, work: bases.fill_fitted(
+                problems, factor, n, start, stop, work, out
+            ),
+            count,
+            tile_size(300 + rows * (2 + p * (0.5 + 0.3 * p * own.mean()))),
+            lambda: bases.new_work(rows, p),
+        )
+        return out
+
+
+def parts_of(source: Rows) -> Iterator[Part]:
+    """One part for a shared design, else one for each group or replicate."""
+    sample, sources = source.sample, source.verified()
+    segments, columns = np.divmod(sources, sample.y.shape[1])
+    keys = columns if sample.layout == "stacked" else segments
+    order = np.argsort(keys, kind="stable")
+    counts = np.broadcast_to(source.stats.n, sources.size)
+    weights = np.broadcast_to(sample.row_weights, len(sample.y))
+    for positions in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        if not positions.size:
+            return
+        segment, column = int(segments[positions[0]]), columns[positions[0]]
+        first, last = sample.bounds[segment : segment + 2]
+        x = sample.x[first:last, column if sample.layout == "stacked" else 0]
+        used = np.flatnonzero((weights[first:last] > 0) & ~np.isnan(x).any(axis=1))
+        rows = first + used
+        yield Part(
+            sample.y,
+            sample.cell_weights,
+            sample.intercept,
+            segment,
+            rows,
+            x[used].astype(np.float64, copy=False),
+            weights[rows],
+            rows if sample.order is None else sample.order[rows].astype(np.int64),
+            positions,
+            columns[positions],
+            counts[positions].astype(np.int64),
+        )

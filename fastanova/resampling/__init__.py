@@ -1,0 +1,1 @@
+"""Bootstraps and permutation tests, whose resamples all responses share."""

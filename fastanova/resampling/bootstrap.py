@@ -1,0 +1,263 @@
+"""``bootstrap``: intervals for the coefficients, sigma² and R² of every response."""
+
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..kernels.intervals import BIAS, FAILED, HIGH, LOW, SPREAD
+from ..kernels.jit import Floats
+from ..kernels.refits import PAIRS, RESIDUAL, WILD
+from ..kernels.results import NO_RESIDUAL_DF, NON_FINITE
+from ..model.distributions import require_probability
+from ..model.fit import Fit
+from ..model.fitting import COVARIANCES
+from ..model.ftests import quiet
+from ..model.parts import Part, parts_of
+from ..report import layouts, plots
+from ..report.document import Displayed, Document
+from ..report.frames import long_frame
+from ..runtime.memory import require_memory
+from ..runtime.seeds import root_key
+from ..runtime.tiles import map_tiles, progress_over
+from .inputs import read_labels, read_resamples, require_fit
+from .refitting import Options, Refitter
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SCHEMES = {"pairs": PAIRS, "residual": RESIDUAL, "wild": WILD}
+INTERVALS = ("percentile", "basic", "bca", "studentized")
+_EXTRA_NAMES = ("sigma2", "r2")
+
+
+class Bootstrap(Displayed):
+    """The result of `bootstrap`. Arrays are (names, responses).
+
+    Attributes
+    ----------
+    names : list of str
+        The coefficients, then ``"sigma2"`` and ``"r2"``.
+    scheme, interval : str
+    level : float
+    n_resamples : int
+
+    Examples
+    --------
+    >>> fit = fa.ols([1, 2, 3, 4, 5, 6, 7, 8], [1.1, 1.9, 3.2, 3.8, 5.3, 5.9, 7.4, 7.7])
+    >>> result = fa.bootstrap(fit, "residual", rng=1)
+    >>> result.names, result.low[1].round(1).item(), result.high[1].round(1).item()
+    (['(Intercept)', 'x1', 'sigma2', 'r2'], 0.9, 1.1)
+    """
+
+    def __init__(self, fit: Fit, scheme: str, options: Options, level: float, keep: bool) -> None:
+        self.names = [*fit.coef_names, *_EXTRA_NAMES]
+        self.scheme, self.interval, self.level = scheme, options.interval, level
+        self.n_resamples = options.resamples
+        self._fit, self._axis, self._options = fit, fit._axis, options
+        self._estimate = np.vstack([fit._coefficients.estimate, fit._sigma2, fit._model.explained])
+        self._summaries = np.full((HIGH + 1, *self._estimate.shape), np.nan)
+        self._summaries[FAILED] = 0
+        shape = len(self.names), options.resamples, fit._axis.count
+        self._draws = np.full(shape, np.nan) if keep else None
+        usable = fit._stats.status & (NON_FINITE | NO_RESIDUAL_DF) == 0
+        for part in progress_over(list(parts_of(fit._rows))):
+            if usable[part.positions].any():
+                self._run(part.with_responses(usable[part.positions]))
+
+    def _run(self, part: Part) -> None:
+        refitter = Refitter(part, self._options)
+        size, count = refitter.block_size, part.positions.size
+
+        def run(first: int, last: int, draws: Floats) -> None:
+            for start in range(first * size, min(last * size, count), size):
+                members = slice(start, start + size)
+                positions = part.positions[members]
+                own = draws[: positions.size]
+                self._save(
+                    positions, own, *refitter.run(members, self._estimate[-1, positions], own)
+                )
+
+        map_tiles(run, -(-count // size), 1, lambda: refitter.new_draws(min(size, count)))
+
+    def _save(self, positions: Any, draws: Floats, out: Floats, scales: Floats) -> None:
+        names, estimate = len(self.names), self._estimate[:, positions]
+        with quiet():
+            scales = np.where(np.isnan(estimate), np.nan, scales)
+            ends = out[LOW:, :names] * scales
+            failed = out[FAILED, :names]
+            if self.interval == "basic":
+                ends = -ends[::-1]
+            elif self.interval == "studentized":
+                se = self._fit._coefficients.se[:, positions]
+                ends[:, :-2] = np.where(se == 0, 0.0, -out[LOW:, names:][::-1] * se)
+                ends[:, -2:] = np.nan
+                failed[:-2] = np.where(se == 0, failed[:-2], out[FAILED, names:])
+            self._summaries[FAILED][:, positions] = np.nan_to_num(failed + 0 * scales)
+            for row in (BIAS, SPREAD):
+                self._summaries[row][:, positions] = out[row, :names] * scales
+            self._summaries[LOW:, :, positions] = estimate + ends
+            if self._draws is not None:
+                drawn = names - 2 * (self.scheme == "wild")
+                changes = draws[:, :drawn, : self.n_resamples].transpose(1, 2, 0)
+                values = estimate[:drawn, None] + changes * scales[:drawn, None]
+                self._draws[:drawn, :, positions] = values
+
+    @property
+    def responses(self) -> Any:
+        """The responses' names or group keys, else their positions."""
+        return self._axis.public(self._axis.labels)
+
+    @property
+    def estimate(self) -> Any:
+        """The fit's own values."""
+        return self._axis.public(self._estimate)
+
+    @property
+    def se(self) -> Any:
+        """The standard deviation of the draws."""
+        return self._axis.public(self._summaries[SPREAD])
+
+    @property
+    def bias(self) -> Any:
+        """The mean of the draws, less the estimate."""
+        return self._axis.public(self._summaries[BIAS])
+
+    @property
+    def low(self) -> Any:
+        """The lower confidence limits."""
+        return self._axis.public(self._summaries[LOW])
+
+    @property
+    def high(self) -> Any:
+        """The upper confidence limits."""
+        return self._axis.public(self._summaries[HIGH])
+
+    @property
+    def failed(self) -> Any:
+        """How many resamples could not estimate it. The rest make the summaries."""
+        return self._axis.public(self._summaries[FAILED].astype(np.int64))
+
+    @property
+    def draws(self) -> Any:
+        """With ``keep=True``, every resample's values: (names, resamples, responses)."""
+        if self._draws is None:
+            raise AttributeError("the draws were not kept; pass keep=True to bootstrap")
+        return self._axis.public(self._draws)
+
+    def _columns(self) -> dict[str, Any]:
+        rows = {"bias": BIAS, "std_error": SPREAD, "conf_low": LOW, "conf_high": HIGH}
+        columns = {name: self._summaries[row] for name, row in rows.items()}
+        failed = self._summaries[FAILED].astype(np.int64)
+        return {"estimate": self._estimate, **columns, "failed": failed}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each response and name."""
+        return long_frame(self._axis.labels, self.names, self._columns())
+
+    def plot(self, name: str | None = None, response: Any = None, ax: Any = None) -> Any:
+        """Draw one response's resampled values of a name, by default the last coefficient."""
+        name, position = self.names[-3] if name is None else name, self._axis.only(response)
+        if name not in self.names:
+            raise KeyError(f"name must be one of {self.names}, not {name!r}")
+        row, source, place = self.names.index(name), self, position
+        if self._draws is None:  # the seed gives the same ones again
+            fit = self._fit if self._axis.single else self._fit[position]
+            source, place = Bootstrap(fit, self.scheme, self._options, self.level, True), 0
+        assert source._draws is not None
+        ends, note = self._summaries[LOW:, row, position], f"{self.level:.0%} {self.interval}"
+        estimate = self._estimate[row, position]
+        return plots.resampled(source._draws[row, :, place], name, estimate, note, ends, ax)
+
+    def _document(self) -> Document:
+        count, names = self._axis.count, len(self.names)
+        heading = (
+            f"{self.scheme.capitalize()} bootstrap of {count:,} response{'s' * (count != 1)}: "
+            f"{self.n_resamples:,} resamples, {100 * self.level:g}% {self.interval} intervals"
+        )
+        columns = {"response": self._axis.labels.repeat(names)} if count != 1 else {}
+        columns |= {"term": np.tile(np.array(self.names, dtype=object), count)}
+        columns |= {name: values.ravel("F") for name, values in self._columns().items()}
+        footer = ["Failed resamples are left out. strata= keeps every level in each."]
+        return layouts.frame_table(heading, columns, footer[: int(columns["failed"].any())])
+
+
+def bootstrap(
+    fit: Fit,
+    scheme: str = "pairs",
+    n_resamples: int = 9999,
+    interval: str = "bca",
+    level: float = 0.95,
+    rng: Any = None,
+    *,
+    strata: Any = None,
+    cluster: Any = None,
+    keep: bool = False,
+) -> Bootstrap:
+    """Bootstrap the coefficients, sigma² and R². All responses share each resample.
+
+    Parameters
+    ----------
+    fit
+        A fit of one response or many.
+    scheme
+        ``"pairs"`` draws rows. ``"residual"`` draws residuals, and ``"wild"`` flips their signs,
+        both adjusted for leverage. The wild scheme says nothing of sigma² or R².
+    n_resamples
+        How many to draw.
+    interval
+        ``"percentile"``, ``"basic"``, ``"bca"``, or for the coefficients only ``"studentized"``,
+        by the fit's own ``cov``.
+    level
+        The confidence level.
+    rng
+        A seed or generator.
+    strata
+        For pairs: a label for each row, or the name of a factor in the model. Each stratum
+        keeps its size.
+    cluster
+        For pairs or wild, likewise: rows with one label are drawn, or flipped, together.
+    keep
+        Whether to keep every resample's values, as ``draws``.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> fit = fa.ols(rng.normal(size=60), rng.normal(size=(60, 500)))
+    >>> fa.bootstrap(fit, "wild", n_resamples=999, rng=1).low.shape
+    (4, 500)
+    """
+    require_fit(fit, "bootstrap")
+    if not isinstance(scheme, str) or scheme.lower() not in SCHEMES:
+        raise ValueError(f"scheme must be one of {', '.join(map(repr, SCHEMES))}, not {scheme!r}")
+    if not isinstance(interval, str) or interval.lower() not in INTERVALS:
+        raise ValueError(
+            f"interval must be one of {', '.join(map(repr, INTERVALS))}, not {interval!r}"
+        )
+    scheme = scheme.lower()
+    if strata is not None and scheme != "pairs":
+        raise ValueError("strata= is for the pairs scheme; the others keep every row in place")
+    if cluster is not None and scheme == "residual":
+        raise ValueError("the residual scheme needs independent errors; with cluster= use 'wild'")
+    for name in set(_EXTRA_NAMES).intersection(fit.coef_names):
+        raise ValueError(
+            f"the name {name!r} is reserved for a row of the results; rename that column"
+        )
+    require_probability(level, "level")
+    resamples, names = read_resamples(n_resamples), len(fit.coef_names) + 2
+    require_memory(
+        8 * names * resamples * (3 + keep * len(fit)),
+        f"{'keeping ' * keep}{resamples:,} draws of {names:,} statistics",
+        "Ask for fewer resamples" + ", or use keep=False." if keep else "Ask for fewer resamples.",
+    )
+    options = Options(
+        SCHEMES[scheme],
+        COVARIANCES[fit.cov],
+        resamples,
+        interval.lower(),
+        -NormalDist().inv_cdf((1 - level) / 2),
+        read_labels(fit, strata, "strata"),
+        read_labels(fit, cluster, "cluster"),
+        root_key(rng),
+    )
+    return Bootstrap(fit, scheme, options, level, keep)

@@ -1,0 +1,68 @@
+"""What both kinds of resampling ask of a fit, and of labels for its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from ..design.inputs import as_categories, as_column, as_count, require_index
+from ..kernels.jit import Ints, Slots
+from ..model.fit import Fit
+from ..model.parts import Part
+
+_MOST_RESAMPLES = 1e9
+
+
+def require_fit(fit: Any, function: str) -> None:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"{function} takes a Fit, not {type(fit).__name__}")
+    if fit._stats.moderation is not None:
+        raise ValueError(f"{function} takes a fit that is not moderated")
+
+
+def read_resamples(n_resamples: Any) -> int:
+    count = as_count(n_resamples, "n_resamples")
+    if count > _MOST_RESAMPLES:
+        raise ValueError(f"n_resamples may be at most {_MOST_RESAMPLES:.0e}, not {count:,}")
+    return count
+
+
+def read_labels(fit: Fit, labels: Any, what: str) -> Slots | None:
+    """A code for each row of the input, from a column of labels or the name of a factor."""
+    if labels is None:
+        return None
+    sample = fit._rows.sample
+    if isinstance(labels, str):
+        codes = sample.codes.get(labels, sample.codes.get(f"factor({labels})"))
+        if codes is None:
+            raise ValueError(
+                f"{what}={labels!r} names no factor of the model; pass the column itself, "
+                f"as in {what}=data[{labels!r}]"
+            )
+        placed = np.full(sample.input_rows, -1, dtype=np.int32)
+        placed[slice(None) if sample.order is None else sample.order] = codes
+        return placed
+    codes = as_categories(as_column(labels, what)).codes
+    if codes.size != sample.input_rows:
+        raise ValueError(
+            f"{what} has {codes.size} labels, but the data has {sample.input_rows} rows"
+        )
+    require_index(labels, what, sample.index, "data")
+    return codes
+
+
+def codes_in(part: Part, labels: Slots | None, what: str) -> Ints:
+    if labels is None:
+        return np.zeros(part.rows.size, dtype=np.int64)
+    codes = labels[part.input_rows].astype(np.int64)
+    if (lacking := part.input_rows[codes < 0]).size:
+        raise ValueError(
+            f"{what} is missing in {lacking.size} row(s) that the fit uses, first at position "
+            f"{lacking.min()}. Label them, or fit without them."
+        )
+    return codes
+
+
+def run_bounds(*keys: Ints) -> Ints:
+    """Where any of some sorted keys changes, with both ends."""
+    changes = np.flatnonzero(np.any([np.diff(key) for key in keys], axis=0)) + 1
+    return np.concatenate([[0], changes, [keys[0].size]])

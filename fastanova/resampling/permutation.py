@@ -1,0 +1,243 @@
+"""``permutation_test``: Freedman and Lane's (1983) test of a term, with step-down maxima."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..design.terms import INTERCEPT, Design
+from ..kernels.arrangements import Arrangements
+from ..kernels.jit import Floats, Ints, Slots
+from ..kernels.permutations import Question
+from ..model.fit import Fit
+from ..model.fitting import COVARIANCES
+from ..model.ftests import FTests, quiet
+from ..model.parts import Part, parts_of
+from ..model.status import silenced
+from ..report import layouts, plots
+from ..report.document import Displayed, Document
+from ..report.frames import long_frame
+from ..runtime.memory import require_memory
+from ..runtime.seeds import root_key
+from ..runtime.tiles import progress_over
+from . import shuffling
+from .inputs import codes_in, read_labels, read_resamples, require_fit, run_bounds
+from .shuffling import Shuffler
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NO_SHARES = np.zeros(0)
+
+
+def _columns(design: Design, term: str) -> tuple[Ints, int, int]:
+    """The columns in the order adjusted, tested, later, and where the tested ones lie."""
+    roles = np.zeros(design.width, dtype=np.int64)
+    if term == INTERCEPT:
+        roles[0] = 1
+    else:
+        position = design.find(term)
+        for other in [position, *design.containing(position)]:
+            roles[slice(*design.bounds[other : other + 2])] = 1 if other == position else 2
+    return np.argsort(roles, kind="stable"), int((roles < 1).sum()), int((roles < 2).sum())
+
+
+class PermutationTest(Displayed):
+    """The result of `permutation_test`. Arrays have the response axis.
+
+    Attributes
+    ----------
+    term : str
+    n_resamples : int
+        The arrangements used.
+    exact : bool
+        Whether they were all that there are.
+
+    Examples
+    --------
+    >>> fit = fa.lm("y ~ g", {"g": list("aaabbb"), "y": [2.2, 1.8, 2.6, 7.9, 7.5, 8.4]})
+    >>> test = fa.permutation_test(fit, "g")
+    >>> test.exact, test.n_resamples, float(test.p)
+    (True, 20, 0.1)
+    """
+
+    def __init__(self, fit: Fit, term: str, most: int, blocks: Slots | None, key: bytes) -> None:
+        self._fit, self._axis, self._blocks, self._most = fit, fit._axis, blocks, most
+        self._flips = term == INTERCEPT
+        with silenced():  # the warning is of the F distribution, which is not relied on here
+            test = None if self._flips else fit.test(term)
+        self.term = term if test is None else test.term
+        self._tests: FTests = fit._coefficients.tests.row(0) if test is None else test._tests
+        ratio, count = self._tests.ratio[0], self._axis.count
+        df, df_resid = (np.full(count, x) for x in (self._tests.df[0], self._tests.df_resid))
+        tested = np.flatnonzero(~np.isnan(ratio))
+        with quiet():
+            shares = 1 / (1 + 1 / ratio)
+        columns, first, last = _columns(fit._design, self.term)
+        extremes = int(df[tested].min(initial=last)), int(df_resid[tested].max(initial=1))
+        question = Question(first, last, 0, COVARIANCES[fit.cov], *extremes, 0.0)
+        self._shuffler = Shuffler(columns, question, shares, df, df_resid, key)
+        self._p, self._p_fwer = np.full((2, count), np.nan)
+        self.n_resamples, self.exact = most, False
+        parts = [
+            self._shuffler.prepared(part.with_responses(chosen))
+            for part in parts_of(fit._rows)
+            if (chosen := ~np.isnan(ratio[part.positions])).any()
+        ]
+        if parts:
+            self._run(parts, tested[np.argsort(self._tests.neg_log10_p[0, tested], kind="stable")])
+
+    def _blocks_of(self, part: Part) -> Ints:
+        if self._flips and self._blocks is None:
+            return np.arange(part.rows.size)
+        return codes_in(part, self._blocks, "blocks")
+
+    def _enumerated(self, part: Part, by_gaps: bool = True) -> tuple[Part, Arrangements] | None:
+        return shuffling.enumerated(part, self._blocks_of(part), self._flips, self._most, by_gaps)
+
+    def _drawn(self, part: Part) -> tuple[Part, Arrangements]:
+        return shuffling.drawn(part, self._blocks_of(part), self._flips)
+
+    def _shares_beating(self, plans: list[tuple[Part, Arrangements]], order: Ints) -> Floats:
+        """The own and the step-down p-values of the responses in ``order``, the weakest first."""
+        total = plans[0][1].total
+        owners, places = np.empty((2, self._axis.count), dtype=np.int64)
+        for k, (part, _) in enumerate(plans):
+            owners[part.positions], places[part.positions] = k, np.arange(part.positions.size)
+        blocks = []
+        for run in np.split(order, run_bounds(owners[order])[1:-1]):
+            part, plan = plans[owners[run[0]]]
+            pieces = np.array_split(places[run], -(-run.size // part.block_size))
+            blocks += [(part, plan, members) for members in pieces]
+        maxima = np.zeros((2, total or self._most))
+        counts = np.hstack(
+            [self._shuffler.count(*block, maxima, _NO_SHARES) for block in progress_over(blocks)]
+        )
+        return counts / total if total else (1 + counts) / (1 + self._most)
+
+    def _run(self, parts: list[Part], order: Ints) -> None:
+        whole = self._enumerated(parts[0]) if len(parts) == 1 else None
+        if whole is not None:
+            self.n_resamples, self.exact = whole[1].total, True
+        plans = [whole] if whole else [self._drawn(part) for part in parts]
+        self._p[order], family = self._shares_beating(plans, order)
+        for part in [] if whole else parts:
+            for alone in self._enumerated_apart(part):
+                self._p[alone[0].positions] = self._shares_beating([alone], alone[0].positions)[0]
+        family = np.maximum(family, self._p[order])
+        self._p_fwer[order] = np.maximum.accumulate(family[::-1])[::-1]
+
+    def _enumerated_apart(self, part: Part) -> list[tuple[Part, Arrangements]]:
+        """Where only the gaps of different responses make too many, each pattern has its own."""
+        if self._enumerated(part, by_gaps=False) is None:
+            return []
+        pieces = [part]
+        if part.cell_weights is None and part.own.any():
+            patterns, groups = np.unique(shuffling.gap_patterns(part), axis=1, return_inverse=True)
+            pieces = [part.with_responses(~part.own)] + [
+                part.with_responses(np.flatnonzero(part.own)[groups.ravel() == k]).with_rows(rows)
+                for k, rows in enumerate(patterns.T)
+            ]
+        plans = (self._enumerated(piece) for piece in pieces if piece.positions.size)
+        return [plan for plan in plans if plan is not None]
+
+    @property
+    def responses(self) -> Any:
+        """The responses' names or group keys, else their positions."""
+        return self._axis.public(self._axis.labels)
+
+    @property
+    def F(self) -> Any:
+        """The observed statistics: those of ``fit.test(term)``."""
+        return self._axis.public(self._tests.F[0])
+
+    @property
+    def p(self) -> Any:
+        """Each response's own p-value."""
+        return self._axis.public(self._p)
+
+    @property
+    def p_fwer(self) -> Any:
+        """The p-values adjusted for the family-wise error over all the responses."""
+        return self._axis.public(self._p_fwer)
+
+    def _frame_columns(self) -> dict[str, Any]:
+        shuffler = self._shuffler
+        columns = {"df": shuffler.df, "df_resid": shuffler.df_resid, "statistic": self._tests.F[0]}
+        return columns | {"p_value": self._p, "p_fwer": self._p_fwer}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each response."""
+        return long_frame(self._axis.labels, None, self._frame_columns())
+
+    def _null_statistics(self, position: int) -> Floats:
+        """One response's F under each arrangement, found again."""
+        part = next(part for part in parts_of(self._fit._rows) if position in part.positions)
+        part = self._shuffler.prepared(part.with_responses(part.positions == position))
+        part, plan = self._enumerated(part) or self._drawn(part)
+        shares, first = np.empty(plan.total or self._most), np.zeros(1, dtype=np.int64)
+        self._shuffler.count(part, plan, first, np.zeros((2, shares.size)), shares)
+        with quiet():
+            scale = self._shuffler.df_resid[position] / self._shuffler.df[position]
+            return shares / (1 - shares) * scale
+
+    def plot(self, response: Any = None, ax: Any = None) -> Any:
+        """Draw one response's F against its permutation distribution, and return the axes."""
+        position = self._axis.only(response)
+        if np.isnan(self._p[position]):
+            raise ValueError("this response has no test, so there is nothing to draw")
+        statistic, note = self._tests.F[0, position], f"p = {self._p[position]:.3g}"
+        draws = self._null_statistics(position)
+        return plots.resampled(draws, f"F of {self.term}", statistic, note, None, ax)
+
+    def _document(self) -> Document:
+        kind = "sign flips" if self._flips else "permutations"
+        heading = f"Test of {self.term} by {'all ' * self.exact}{self.n_resamples:,} {kind}"
+        order = np.lexsort((-self._tests.neg_log10_p[0], self._p_fwer))
+        columns = {"response": self._axis.labels} | self._frame_columns()
+        found = int(np.count_nonzero(self._p_fwer <= 0.05))
+        footer = [f"{found:,} of {order.size:,} responses have p_fwer <= 0.05. See to_frame()."]
+        shown = {name: values[order] for name, values in columns.items()}
+        return layouts.frame_table(heading, shown, footer[: order.size - 1], most=10)
+
+
+def permutation_test(
+    fit: Fit, term: str, n_resamples: int = 9999, blocks: Any = None, rng: Any = None
+) -> PermutationTest:
+    """Test a term by permuting the residuals of the model without it. Responses share each one.
+
+    The statistic is that of ``fit.test(term)``, by the fit's own ``cov``. If there are no more
+    than ``n_resamples`` distinct arrangements, all are used.
+
+    Parameters
+    ----------
+    fit
+        A fit of one response or many.
+    term
+        A term's name, or ``"(Intercept)"``, which is tested by flipping signs.
+    n_resamples
+        How many permutations to draw.
+    blocks
+        A label for each row, or the name of a factor in the model. Rows move only within
+        their block. Signs flip a whole block at a time.
+    rng
+        A seed or generator.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x, Y = rng.normal(size=40), rng.normal(size=(40, 1000))
+    >>> Y[:, 3] += 1.5 * x
+    >>> test = fa.permutation_test(fa.ols(x, Y), "x1", n_resamples=999, rng=1)
+    >>> np.flatnonzero(test.p_fwer < 0.01)
+    array([3])
+    """
+    require_fit(fit, "permutation_test")
+    if not isinstance(term, str):
+        raise TypeError(f"term must be a name, one of {list(fit._design.term_names)}")
+    if term not in fit._design.term_names and term.strip("()").lower() in ("intercept", "1"):
+        if not fit._design.intercept:
+            raise KeyError("the model has no intercept to test")
+        term = INTERCEPT
+    most = read_resamples(n_resamples)
+    require_memory(16 * most, f"the maxima of {most:,} permutations", "Ask for fewer.")
+    return PermutationTest(fit, term, most, read_labels(fit, blocks, "blocks"), root_key(rng))

@@ -1,0 +1,155 @@
+"""Take one part's responses through its arrangements."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels import permutations
+from ..kernels.arrangements import Arrangements
+from ..kernels.jit import Flags, Floats, Ints
+from ..kernels.permutations import Observed, Question
+from ..kernels.products import ROUGH_WIDE, TALL, new_rough, rough_error
+from ..kernels.results import CLASSICAL
+from ..model.parts import Part
+from ..runtime.seeds import Stream
+from ..runtime.tiles import map_ranges, map_tiles, raise_if_cancelled, tile_size
+from .inputs import run_bounds
+
+_STREAM_LENGTH, _STREAM_CELLS = 128, 1 << 20
+_FEWEST_ROUNDED = 8
+_MOST_ROUNDED_CELLS = 1 << 19
+_NANOSECONDS_A_CALL = 1e8
+_NONE = np.zeros(0, dtype=np.int64)
+
+
+def _row_codes(values: NDArray[np.generic]) -> Ints:
+    rows = np.ascontiguousarray(values)
+    return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
+
+
+def gap_patterns(part: Part) -> Flags:
+    """(rows, responses with a basis of their own): the rows that each has."""
+    return ~np.isnan(part.cells(part.y, part.own))
+
+
+def _totals(blocks: Ints, classes: Ints, most: int) -> Ints | None:
+    """Each block's distinct arrangements, unless together they are more than ``most``."""
+    totals, product = np.ones(blocks.size - 1, dtype=np.int64), 1
+    owners = np.searchsorted(blocks, classes[:-1], side="right") - 1
+    for k in np.flatnonzero(classes[:-1] > blocks[owners]):
+        rows, size = int(classes[k + 1] - blocks[owners[k]]), int(classes[k + 1] - classes[k])
+        ways = math.comb(rows, min(size, rows - size, 64))
+        if (product := product * ways) > most:
+            return None
+        totals[owners[k]] *= ways
+    return totals
+
+
+def drawn(part: Part, blocks: Ints, flips: bool) -> tuple[Part, Arrangements]:
+    order = np.argsort(blocks, kind="stable")
+    return part.with_rows(order), Arrangements(flips, run_bounds(blocks[order]), 0, _NONE, _NONE)
+
+
+def enumerated(
+    part: Part, blocks: Ints, flips: bool, most: int, by_gaps: bool = True
+) -> tuple[Part, Arrangements] | None:
+    """Every distinct arrangement, if there are at most so many.
+
+    ``by_gaps``, rows are equal only if each response has both or neither, and weights them alike.
+    """
+    if flips:
+        part, plan = drawn(part, blocks, True)
+        total = 2 ** min(plan.bounds.size - 1, 64)
+        return (part, plan._replace(total=total)) if total <= most else None
+    classes = _row_codes(np.column_stack([part.x, part.weights]) + 0.0)
+    for step in range(2 if by_gaps and part.own.any() else 1):
+        if step:
+            weights = part.cell_weights
+            cells = [] if weights is None else [_row_codes(part.cells(weights, slice(None)))]
+            classes = _row_codes(np.column_stack([classes, _row_codes(gap_patterns(part)), *cells]))
+        order = np.lexsort((classes, blocks))
+        bounds, edges = run_bounds(blocks[order]), run_bounds(blocks[order], classes[order])
+        if (totals := _totals(bounds, edges, most)) is None:
+            return None
+    assert totals is not None
+    return part.with_rows(order), Arrangements(False, bounds, int(totals.prod()), edges, totals)
+
+
+@dataclass(frozen=True)
+class Shuffler:
+    """``columns`` are the design's in the order adjusted, tested, later. The observed statistics
+    have an entry for each of the fit's responses."""
+
+    columns: Ints
+    question: Question
+    shares: Floats
+    df: Ints
+    df_resid: Ints
+    key: bytes
+
+    def prepared(self, part: Part) -> Part:
+        if part.intercept and self.columns[0] == 0:
+            return replace(part, x=part.x[:, self.columns[1:] - 1])
+        whole = np.column_stack([np.ones((part.rows.size, int(part.intercept))), part.x])
+        return replace(part, x=whole[:, self.columns], intercept=False)
+
+    def count(
+        self, part: Part, plan: Arrangements, members: Ints, maxima: Floats, shares: Floats
+    ) -> Ints:
+        """The own and the step-down counts of some of a part's responses, weakest first."""
+        rows, p, own = part.rows.size, part.width, part.own[members]
+        shared = members.size - int(np.count_nonzero(own))
+        rounded = (
+            self.question.cov == CLASSICAL
+            and shared >= _FEWEST_ROUNDED
+            and rows * p <= _MOST_ROUNDED_CELLS
+        )
+        level = part.cell_weights is None and part.weights.min() == part.weights.max()
+        question = self.question._replace(
+            skipped=int(part.intercept and level and not plan.flips),
+            error=rough_error(rows) if rounded else 0.0,
+        )
+        exact = members.size - shared * rounded
+        robust = (p * p + 6 * p) * 0.04 * (question.cov != CLASSICAL)
+        each = rows * (1.5 + exact * (0.5 + 0.05 * p + robust) + 0.005 * p * shared * rounded)
+        length = min(_STREAM_LENGTH, max(1, _STREAM_CELLS // rows))
+        if each * min(length, ROUGH_WIDE) > _NANOSECONDS_A_CALL and members.size > 1:
+            halves = np.array_split(members, 2)
+            return np.hstack([self.count(part, plan, half, maxima, shares) for half in halves])
+
+        fitted, positions = part.fitted(members), part.positions[members]
+        observed = Observed(
+            self.shares[positions],
+            self.df[positions],
+            self.df_resid[positions],
+            np.empty(members.size),
+            np.empty(members.size),
+            new_rough(members.size * rounded, rows, TALL),
+        )
+        map_ranges(
+            lambda start, stop: permutations.reduce_residuals(
+                fitted, question, rows, start, stop, observed
+            ),
+            members.size,
+            tile_size(200 + 2 * rows, TALL),
+        )
+        key, total, works = self.key + b"%d" % part.segment, maxima.shape[1], []
+
+        def new_work() -> permutations.Work:
+            width = ROUGH_WIDE if rounded else min(ROUGH_WIDE, length)
+            works.append(work := permutations.new_work(fitted, question, rows, width))
+            return work
+
+        def run(first: int, last: int, work: permutations.Work) -> None:
+            for stream in range(first, last):
+                raise_if_cancelled()
+                state, start = Stream(key, stream).state, stream * length
+                stop = min(start + length, total)
+                permutations.count_exceedances(
+                    fitted, question, observed, plan, state, start, stop, maxima, work, shares
+                )
+
+        map_tiles(run, -(-total // length), tile_size(each * length), new_work)
+        return np.sum([work.counts for work in works], axis=0)
