@@ -15,7 +15,7 @@ from .factorise import (
     new_factor,
     save_factor,
 )
-from .jit import Flags, Floats, Ints, helper, kernel, padded, scratch
+from .jit import Flags, Floats, Ints, helper, kernel, scratch
 from .lanes import LANES, load, sqrt, store, where
 from .precise import UNIT_LEVERAGE_SLACK, Response, new_response, solve_response
 from .results import Factors, Results
@@ -26,7 +26,8 @@ from .views import Problems, copy_rows
 class Bases(NamedTuple):
     """The first axis is the slot. Rows that do not count are 0, but NaN in ``slack``.
 
-    ``vectors`` are orthonormal, or 0 where not ``kept``, and ``roots`` are the weights'.
+    ``vectors`` are orthonormal, or 0 where not ``kept``; three more of 0 let kernels read four at
+    a time. ``roots`` are the weights'.
     ``slack`` is one minus the leverage, and NaN where that is 0. Coefficient a is
     ``sizes[a] * rows[a] @ effects``, and ``rows[p]`` has the coordinates of a column of ones, if
     the design spans it. ``offsets`` is how far rounding the design moves the basis, over eps.
@@ -64,7 +65,7 @@ class Work(NamedTuple):
 
 def new_bases(slots: int, p: int, room: int) -> Bases:
     return Bases(
-        scratch(slots, padded(p, 4), room),
+        scratch(slots, p + 3, room),
         scratch(slots, room),
         scratch(slots, room),
         np.empty((slots, p), dtype=np.bool_),

@@ -11,7 +11,7 @@ Quad = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @inlined
-def _plus_columns(sums: Quad, multiple: Lanes, x: Floats, first: int, row: int) -> Quad:
+def plus_columns(sums: Quad, multiple: Lanes, x: Floats, first: int, row: int) -> Quad:
     return (
         fma(multiple, cell(x, first, row), sums[0]),
         fma(multiple, cell(x, first + 1, row), sums[1]),
@@ -45,7 +45,7 @@ def add_gram(
             s00, s10, s11 = fma(w0, x0, s00), fma(w1, x0, s10), fma(w1, x1, s11)
             if p > 2:
                 s20, s21, s22 = fma(w2, x0, s20), fma(w2, x1, s21), fma(w2, x2, s22)
-                last = _plus_columns(last, weight * cell(x, a + 3, row), x, a, row)
+                last = plus_columns(last, weight * cell(x, a + 3, row), x, a, row)
         _add_to(gram[a], a, (s00, zero, zero, zero))
         _add_to(gram[a + 1], a, (s10, s11, zero, zero))
         _add_to(gram[a + 2], a, (s20, s21, s22, zero))
@@ -59,8 +59,8 @@ def add_gram(
                 x0, x1 = cell(x, a, row), cell(x, a + 1, row)
                 w0, w1 = weight * x0, weight * x1
                 upper, lower = (
-                    _plus_columns(upper, w0, x, b, row),
-                    _plus_columns(lower, w1, x, b, row),
+                    plus_columns(upper, w0, x, b, row),
+                    plus_columns(lower, w1, x, b, row),
                 )
                 if with_diagonal:
                     s00, s10, s11 = fma(w0, x0, s00), fma(w1, x0, s10), fma(w1, x1, s11)
@@ -81,7 +81,7 @@ def add_moments(
         first, s4, s5, s6, s7 = (zero, zero, zero, zero), zero, zero, zero, zero
         for i in range(count):
             weighted, row = load(weights, i) * load(values, i), offset + i
-            first = _plus_columns(first, weighted, x, b, row)
+            first = plus_columns(first, weighted, x, b, row)
             if p - b > 4:
                 s4, s5 = (
                     fma(weighted, cell(x, b + 4, row), s4),

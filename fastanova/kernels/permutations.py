@@ -14,8 +14,22 @@ import numpy as np
 from .arrangements import Arrangements, arrange
 from .bases import Fitted
 from .directions import add_scaled, inner, scale
-from .jit import Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
-from .lanes import LANES, bit_count, fma, load, set_bits, splat, sqrt, store, trailing_zeros, where
+from .gram import add_gram, combine, plus_columns, reset
+from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
+from .lanes import (
+    LANES,
+    Lanes,
+    bit_count,
+    fma,
+    lane,
+    load,
+    set_bits,
+    splat,
+    sqrt,
+    store,
+    trailing_zeros,
+    where,
+)
 from .precise import inflation
 from .products import ROUGH_WIDE, TALL, Rough, new_rough, rough_products, round_vector
 from .results import CLASSICAL
@@ -34,6 +48,7 @@ class Question(NamedTuple):
 
     first: int
     last: int
+    columns: int
     skipped: int
     cov: int
     least_df: int
@@ -60,7 +75,12 @@ class Work(NamedTuple):
     arrangements: Slots
     tails: Floats
     left: Ints
-    vectors: Floats
+    gaps: Ints
+    chosen: Ints
+    every_row: Ints
+    vector: Floats
+    inflations: Floats
+    values: Floats
     effects: Floats
     meat: Floats
     rough: Rough
@@ -70,15 +90,20 @@ class Work(NamedTuple):
 
 def new_work(fitted: Fitted, question: Question, rows: int, width: int) -> Work:
     p, room = fitted.bases.kept.shape[1], fitted.residuals.shape[1]
-    robust = p * (question.cov != CLASSICAL)
+    robust = padded(p - question.first, 4) * (question.cov != CLASSICAL)
     return Work(
         scratch(2, fitted.slots.size, dtype=np.int64),
         scratch(width, rows, dtype=np.int32),
         scratch(padded(rows, 8)),
         scratch(rows, dtype=np.int64),
-        scratch(2, room),
-        scratch(p),
-        scratch(robust, robust),
+        scratch(rows, dtype=np.int64),
+        scratch(LANES, dtype=np.int64),
+        np.arange(rows),
+        scratch(room),
+        scratch(room),
+        scratch(padded(rows, 4), LANES),
+        scratch(p + 4, LANES),
+        scratch(robust, robust, LANES),
         new_rough(p * ROUGH_WIDE * (question.error > 0), rows, ROUGH_WIDE),
         scratch(4, TALL, ROUGH_WIDE),
         scratch(2, ROUGH_WIDE),
@@ -112,77 +137,127 @@ def reduce_residuals(
             round_vector(values, out.rough, j)
 
 
+@inlined
+def _permute(
+    source: Floats, roots: Floats, gaps: Ints, order: Slots, values: Floats, k: int
+) -> None:
+    """Rearrange residuals, which are 0 in the ``gaps``, into lane k.
+
+    One that is sent to a gap goes on where that row's would. So most go where other responses'
+    do, and their dependence is kept.
+    """
+    for i in range(order.size):
+        values[np.uint64(order[i]), k] = source[i]
+    for gap in gaps:
+        value, row = values[gap, k], np.uint64(order[gap])
+        if value != 0.0:
+            while roots[row] == 0.0:
+                row = np.uint64(order[row])
+            values[row, k] = value
+
+
 @helper
-def _robust_share(fitted: Fitted, question: Question, j: int, df_resid: int, work: Work) -> float:
-    """Whiten the later effects and then the tested ones by the root of their sandwich."""
-    slot, n = fitted.slots[j], fitted.results.n[j]
-    vectors, kept, rows = fitted.bases.vectors[slot], fitted.bases.kept[slot], work.left.size
-    values, weighted, effects, meat = work.vectors[0], work.vectors[1], work.effects, work.meat
-    for a in range(question.skipped, kept.size):
-        add_scaled(values, -effects[a], vectors[a], rows)
-    for i in range(0, rows, LANES):
-        factor = inflation(question.cov, load(fitted.bases.slack, slot, i), splat(n), n - df_resid)
-        square = load(values, i) * load(values, i) * factor
-        store(where(load(fitted.bases.roots, slot, i) > 0.0, square, 0.0), values, i)
-    wald = 0.0
-    for a in range(kept.size - 1, question.first - 1, -1):
-        for i in range(0, rows, LANES):
-            store(load(values, i) * load(vectors, a, i), weighted, i)
+def _project(basis: Floats, p: int, rows: int, values: Floats, effects: Floats) -> None:
+    zero = splat(0.0)
+    for a in range(0, p, 4):
+        even = odd = (zero, zero, zero, zero)
+        for i in range(0, rows, 2):
+            even = plus_columns(even, load(values, i), basis, a, i)
+            odd = plus_columns(odd, load(values, i + 1), basis, a, i + 1)
+        for k in range(4):
+            store(even[k] + odd[k], effects, a + k)
+
+
+@helper
+def _fill_meat(
+    basis: Floats,
+    first: int,
+    p: int,
+    inflations: Floats,
+    values: Floats,
+    effects: Floats,
+    every_row: Ints,
+    meat: Floats,
+) -> None:
+    """The sandwich of the effects from ``first`` on."""
+    for i in range(0, every_row.size, 4):
+        for k, fitted in enumerate(combine(basis, i, effects, p)):
+            residual = load(values, i + k) - fitted
+            store(residual * residual * inflations[np.uint64(i + k)], values, i + k)
+    reset(meat, 0.0)
+    add_gram(basis[first:], p - first, 0, every_row, every_row.size, values, meat)
+
+
+@helper
+def _wald(meat: Floats, effects: Floats, kept: Flags, tested: int, n: int) -> Lanes:
+    """Whiten the later effects, and then the first ``tested``. NaN if the sandwich is singular."""
+    wald = splat(0.0)
+    for a in range(kept.size - 1, -1, -1):
+        effect = load(effects, a)
         for b in range(kept.size - 1, a - 1, -1):
-            entry = inner(weighted, vectors[b], rows)
+            entry = load(meat, b, a)
             for k in range(b + 1, kept.size):
-                entry -= meat[a, k] * meat[b, k]
+                entry = fma(-load(meat, k, a), load(meat, k, b), entry)
             if b > a:
-                meat[a, b] = entry / meat[b, b]
-                effects[a] -= meat[a, b] * effects[b]
-            elif entry * n > _ONLY_ROUNDING or not kept[a]:
-                meat[a, a] = sqrt(entry) if kept[a] else 1.0
+                store(entry * load(meat, b, b), meat, b, a)
+                effect = fma(-load(meat, b, a), load(effects, b), effect)
             else:
-                return np.nan
-        effects[a] /= meat[a, a]
-        wald += effects[a] * effects[a] if a < question.last else 0.0
-    return wald / (wald + df_resid)
+                inverse = where(entry * n > _ONLY_ROUNDING, 1.0 / sqrt(entry), np.nan)
+                store(inverse if kept[a] else splat(0.0), meat, a, a)
+        store(effect * load(meat, a, a), effects, a)
+        if a < tested:
+            wald = fma(load(effects, a), load(effects, a), wald)
+    return wald
 
 
-@helper
-def _share(
-    fitted: Fitted, question: Question, flips: bool, j: int, df_resid: int, order: Slots, work: Work
-) -> float:
-    slot, source, values = fitted.slots[j], fitted.residuals[j], work.vectors[0]
-    if flips:
-        for i in range(order.size):
-            values[i] = source[i] * order[i]
-    elif slot == 0:
-        for i in range(order.size):
-            values[np.uint64(order[i])] = source[i]
-    else:
-        # A residual sent to a row that the response lacks goes on where that row's would. So most
-        # go where other responses' do, and their dependence is kept.
-        roots = fitted.bases.roots[slot]
-        for i in range(order.size):
-            if roots[i] > 0.0:
-                row = np.uint64(order[i])
-                while roots[row] == 0.0:
-                    row = np.uint64(order[row])
-                values[row] = source[i]
-    tested = others = 0.0
-    for a in range(question.skipped, work.effects.size):
-        effect = work.effects[a] = inner(values, fitted.bases.vectors[slot, a], order.size)
-        if question.first <= a < question.last:
-            tested += effect * effect
+@inlined
+def _shares(fitted: Fitted, question: Question, j: int, df_resid: int, work: Work) -> Lanes:
+    """Of the rearranged residuals in ``work.values``."""
+    slot, effects, rows = fitted.slots[j], work.effects, work.every_row.size
+    basis, kept, first = fitted.bases.vectors[slot], fitted.bases.kept[slot], question.first
+    _project(
+        basis[question.skipped :],
+        kept.size - question.skipped,
+        rows,
+        work.values,
+        effects[question.skipped :],
+    )
+    tested, left = splat(0.0), splat(1.0)
+    for a in range(question.skipped, kept.size):
+        if first <= a < question.last:
+            tested = fma(load(effects, a), load(effects, a), tested)
         else:
-            others += effect * effect
-    if not 1.0 - others > _ONLY_ROUNDING:
-        return np.nan
-    if question.cov == CLASSICAL:
-        return min(tested / (1.0 - others), 1.0)
-    return _robust_share(fitted, question, j, df_resid, work)
+            left = fma(-load(effects, a), load(effects, a), left)
+    if question.cov != CLASSICAL:
+        _fill_meat(
+            basis,
+            first,
+            kept.size,
+            work.inflations,
+            work.values,
+            effects,
+            work.every_row,
+            work.meat,
+        )
+        wald = _wald(
+            work.meat, effects[first:], kept[first:], question.last - first, fitted.results.n[j]
+        )
+        return where(left > _ONLY_ROUNDING, wald / (wald + df_resid), np.nan)
+    return where(left > _ONLY_ROUNDING, min(tested / left, 1.0), np.nan)
+
+
+@inlined
+def _fill_inflations(fitted: Fitted, cov: int, j: int, df_resid: int, out: Floats) -> None:
+    slot, n = fitted.slots[j], fitted.results.n[j]
+    for i in range(0, out.size, LANES):
+        factor = inflation(cov, load(fitted.bases.slack, slot, i), splat(n), n - df_resid)
+        store(where(load(fitted.bases.roots, slot, i) > 0.0, factor, 0.0), out, i)
 
 
 @helper
 def _round_bases(fitted: Fitted, question: Question, flips: bool, count: int, work: Work) -> None:
-    values = work.vectors[0]
-    for a in range(question.skipped, work.effects.size):
+    values = work.vector
+    for a in range(question.skipped, question.columns):
         vector = fitted.bases.vectors[0, a]
         for b in range(count):
             order = work.arrangements[b]
@@ -191,7 +266,7 @@ def _round_bases(fitted: Fitted, question: Question, flips: bool, count: int, wo
             round_vector(values, work.rough, a * ROUGH_WIDE + b)
 
 
-@helper
+@inlined
 def _multiply(question: Question, rough: Rough, group: int, work: Work) -> None:
     """Leave in the first two ``products`` the squares of the tested effects and of the others."""
     out = work.products
@@ -199,7 +274,7 @@ def _multiply(question: Question, rough: Rough, group: int, work: Work) -> None:
         for k in range(0, ROUGH_WIDE, LANES):
             store(0.0, out, 0, t, k)
             store(0.0, out, 1, t, k)
-    for a in range(question.skipped, work.effects.size):
+    for a in range(question.skipped, question.columns):
         rough_products(work.rough, a, rough, group, out[3], out[2])
         sums = out[0 if question.first <= a < question.last else 1]
         for t in range(TALL):
@@ -214,7 +289,7 @@ def _decide(
 ) -> tuple[int, int]:
     """Bits for the arrangements that surely reach ``share``, and for those that need float64."""
     own = question.error * math.sqrt(question.last - question.first) + tolerance
-    rest = question.error * math.sqrt(work.effects.size)
+    rest = question.error * math.sqrt(question.columns)
     reached = unsure = 0
     for k in range(0, ROUGH_WIDE, LANES):
         # The root of a square s moves by at most e, so s by 2 e root(s) + e².
@@ -231,18 +306,18 @@ def _decide(
 
 @helper
 def _raise_maximum(
-    question: Question, share: float, df: int, df_resid: int, b: int, work: Work
+    question: Question, share: float, df: int, df_resid: int, b: int, maxima: Floats
 ) -> None:
     """``maxima`` has the greatest strength, then a share below which no response can beat it."""
     strength = _strength(share, df, df_resid)
-    if strength > work.maxima[0, b]:
-        work.maxima[0, b] = strength
+    if strength > maxima[0, b]:
+        maxima[0, b] = strength
         if share < 1.0:
-            floor = work.maxima[1, b] / (1.0 - work.maxima[1, b])
+            floor = maxima[1, b] / (1.0 - maxima[1, b])
             reference = question.least_df, question.most_df
             ratio = equivalent_ratio(share / (1.0 - share), df, df_resid, *reference, floor)
             share = ratio / (1.0 + ratio)
-        work.maxima[1, b] = share
+        maxima[1, b] = share
 
 
 @kernel
@@ -263,7 +338,7 @@ def count_exceedances(
     An undefined statistic counts as a tie, and is left out of the maxima. ``shares``, unless
     empty, gets the one response's.
     """
-    responses, width = fitted.slots.size, work.arrangements.shape[0]
+    responses, (width, rows) = fitted.slots.size, work.arrangements.shape
     for origin in range(start, stop, width):
         count = min(width, stop - origin)
         every = (1 << count - 1) * 2 - 1
@@ -275,24 +350,46 @@ def count_exceedances(
         multiplied = -1
         for j in range(responses):
             reached, unsure, tolerance = 0, every, observed.tolerances[j]
-            if question.error > 0.0 and fitted.slots[j] == 0:
+            slot = fitted.slots[j]
+            if question.error > 0.0 and slot == 0:
                 if multiplied != j // TALL:
                     multiplied = j // TALL
                     _multiply(question, observed.rough, multiplied, work)
                 reached, unsure = _decide(question, j % TALL, observed.shares[j], tolerance, work)
             own, unsure = bit_count(reached & every), unsure & every
             df, df_resid = observed.df[j], observed.df_resid[j]
+            source, roots, lacking = fitted.residuals[j], fitted.bases.roots[slot], 0
+            for i in range(rows if slot > 0 else 0):
+                work.gaps[lacking] = i
+                lacking += roots[i] == 0.0
+            if question.cov != CLASSICAL:
+                _fill_inflations(fitted, question.cov, j, df_resid, work.inflations)
             while unsure:
-                b, unsure = trailing_zeros(unsure), unsure & (unsure - 1)
-                share = _share(
-                    fitted, question, plan.flips, j, df_resid, work.arrangements[b], work
-                )
-                own += not share < observed.shares[j]
-                if shares.size:
-                    shares[origin + b] = share
-                raised = (sqrt(share) + tolerance) ** 2
-                if raised > work.maxima[1, b]:
-                    _raise_maximum(question, min(raised, 1.0), df, df_resid, b, work)
+                taken = 0
+                while unsure and taken < LANES:
+                    b = work.chosen[taken] = trailing_zeros(unsure)
+                    if plan.flips:
+                        for i in range(rows):
+                            work.values[i, taken] = source[i] * work.arrangements[b, i]
+                    else:
+                        _permute(
+                            source,
+                            roots,
+                            work.gaps[:lacking],
+                            work.arrangements[b],
+                            work.values,
+                            taken,
+                        )
+                    unsure, taken = unsure & (unsure - 1), taken + 1
+                found = _shares(fitted, question, j, df_resid, work)
+                own += bit_count(set_bits(~(found < observed.shares[j])) & (1 << taken) - 1)
+                raised = min((sqrt(found) + tolerance) * (sqrt(found) + tolerance), 1.0)
+                for k in range(taken):
+                    b = work.chosen[k]
+                    if shares.size:
+                        shares[origin + b] = lane(found, k)
+                    if lane(raised, k) > work.maxima[1, b]:
+                        _raise_maximum(question, lane(raised, k), df, df_resid, b, work.maxima)
             beaten = 0
             for k in range(0, ROUGH_WIDE, LANES):
                 beaten |= set_bits(load(work.maxima, 0, k) >= observed.strengths[j]) << k

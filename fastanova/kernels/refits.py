@@ -16,6 +16,7 @@ from .lanes import LANES, Lanes, cell, fma, lane, load, splat, sqrt, store, wher
 from .precise import UNIT_LEVERAGE_SLACK, inflation
 from .products import EXACT_WIDE, TALL, multiply
 from .results import CLASSICAL
+from .views import prefetch
 
 PAIRS, RESIDUAL, WILD, JACKKNIFE = range(4)
 # Of a unit pivot, of a row of unit size, and of the squares that a sum is taken from.
@@ -258,7 +259,7 @@ def _sum_sandwich(basis: Floats, cov: int, rows: int, work: Work) -> None:
                 store(total, vectors, _VARIANCE, a)
 
 
-@helper
+@inlined
 def _save(
     scheme: Scheme, rows: Floats, estimates: Floats, work: Work, draws: Floats, b: int
 ) -> None:
@@ -365,6 +366,11 @@ def _save_products(
         for v in range(0, EXACT_WIDE, LANES):
             total = splat(square) if scheme.kind == WILD else load(work.products, p, k, v)
             store(total, work.totals, _SQUARE)
+            for a in range(draws.shape[1]):  # where the next response but one will be written
+                prefetch(
+                    draws.ctypes.data
+                    + 8 * (((j + 2) * draws.shape[1] + a) * draws.shape[2] + first + v)
+                )
             for a in range(p):
                 effect = load(work.products, a, k, v)
                 store(effect, work.vectors, _EFFECT, a)

@@ -10,6 +10,7 @@ from ..model.fit import Fit
 from ..model.parts import Part
 
 _MOST_RESAMPLES = 1e9
+RESERVED_A_ROW = 600  # bytes a thread, so that very long fits take fewer threads, not more memory
 
 
 def require_fit(fit: Any, function: str) -> None:

@@ -74,7 +74,7 @@ class PermutationTest(Displayed):
             shares = 1 / (1 + 1 / ratio)
         columns, first, last = _columns(fit._design, self.term)
         extremes = int(df[tested].min(initial=last)), int(df_resid[tested].max(initial=1))
-        question = Question(first, last, 0, COVARIANCES[fit.cov], *extremes, 0.0)
+        question = Question(first, last, columns.size, 0, COVARIANCES[fit.cov], *extremes, 0.0)
         self._shuffler = Shuffler(columns, question, shares, df, df_resid, key)
         self._p, self._p_fwer = np.full((2, count), np.nan)
         self.n_resamples, self.exact = most, False

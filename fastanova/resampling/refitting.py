@@ -13,7 +13,7 @@ from ..kernels.results import CLASSICAL
 from ..model.parts import Part
 from ..runtime.seeds import Stream
 from ..runtime.tiles import map_tiles, raise_if_cancelled, tile_size
-from .inputs import codes_in, run_bounds
+from .inputs import RESERVED_A_ROW, codes_in, run_bounds
 
 _ROUND = 32  # a multiple of every processor's panel, so that all draw alike
 _STREAM_CELLS, _MOST_STREAM = 1 << 17, 512
@@ -130,6 +130,7 @@ class Refitter:
                 count * length * self._cost(others.size / count) + scheme.unit_of.size * length
             ),
             lambda: refits.new_work(scheme, self.part.width, errors.members.size),
+            RESERVED_A_ROW * scheme.unit_of.size,
         )
 
     def run(self, members: slice, r2: Floats, draws: Floats) -> tuple[Floats, Floats]:

@@ -15,7 +15,7 @@ from ..kernels.results import CLASSICAL
 from ..model.parts import Part
 from ..runtime.seeds import Stream
 from ..runtime.tiles import map_ranges, map_tiles, raise_if_cancelled, tile_size
-from .inputs import run_bounds
+from .inputs import RESERVED_A_ROW, run_bounds
 
 _STREAM_LENGTH, _STREAM_CELLS = 128, 1 << 20
 _FEWEST_ROUNDED = 8
@@ -114,7 +114,7 @@ class Shuffler:
         exact = members.size - shared * rounded
         robust = (p * p + 6 * p) * 0.04 * (question.cov != CLASSICAL)
         each = rows * (1.5 + exact * (0.5 + 0.05 * p + robust) + 0.005 * p * shared * rounded)
-        length = min(_STREAM_LENGTH, max(1, _STREAM_CELLS // rows))
+        length = min(_STREAM_LENGTH, max(8, _STREAM_CELLS // rows))
         if each * min(length, ROUGH_WIDE) > _NANOSECONDS_A_CALL and members.size > 1:
             halves = np.array_split(members, 2)
             return np.hstack([self.count(part, plan, half, maxima, shares) for half in halves])
@@ -151,5 +151,7 @@ class Shuffler:
                     fitted, question, observed, plan, state, start, stop, maxima, work, shares
                 )
 
-        map_tiles(run, -(-total // length), tile_size(each * length), new_work)
+        map_tiles(
+            run, -(-total // length), tile_size(each * length), new_work, RESERVED_A_ROW * rows
+        )
         return np.sum([work.counts for work in works], axis=0)
