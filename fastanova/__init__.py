@@ -2,11 +2,13 @@
 
 from .design.syntax import FormulaError
 from .model.comparison import Comparison, compare
+from .model.diagnostics import Influence
 from .model.fit import Fit
 from .model.linear import lm, ols, ols_stack
 from .model.moderation import moderate
 from .model.multiplicity import adjust
 from .model.oneway import oneway
+from .model.prediction import Prediction
 from .model.status import FitWarning, Status
 from .model.summaries import from_summary
 from .model.tables import AnovaTable, Test
@@ -33,7 +35,9 @@ __all__ = [
     "Fit",
     "FitWarning",
     "FormulaError",
+    "Influence",
     "PermutationTest",
+    "Prediction",
     "Scan",
     "Scenario",
     "Selection",

@@ -287,3 +287,39 @@ def test_bad_calls(rng, options, error, cause):
     fit = fa.ols(rng.normal(size=8), rng.normal(size=(8, 5000)))
     with pytest.raises(error, match=cause):
         fa.bootstrap(**{"fit": fit} | options)
+
+
+@pytest.mark.parametrize("where", ["x", "y", "weights"])
+@pytest.mark.parametrize("size", [1e3, 1e7, 1e13])
+def test_resamples_that_lack_an_extreme_value(rng, where, size):
+    data = {"x": rng.normal(size=30), "y": rng.normal(size=30), "weights": np.ones(30)}
+    data[where][0] = size
+    x, y, weights = data.values()
+    fit = fa.ols(x, y, weights=weights, cov="HC0")
+    result = fa.bootstrap(fit, "pairs", 99, "studentized", rng=5, keep=True)
+    rows = (uniforms(5, 99, 30) * 30).astype(int)
+    expected = fa.ols_stack(x[rows], y[rows], weights=weights[rows], cov="HC0")
+    close(result.draws[2:], statistics(expected)[2:], 1e-7, 1e-12)
+    close(result.draws[:2], expected.coef, 1e-7, 1e-14 * np.abs(fit.coef).max())
+    t = np.nanquantile((expected.coef[1] - fit.coef[1]) / expected.se[1], 0.975)
+    close(result.low[1], fit.coef[1] - t * fit.se[1], 1e-6)
+
+
+def test_a_variance_is_never_negative():
+    result = fa.bootstrap(fa.lm("y ~ 1", {"y": [0] * 9 + [1]}), interval="percentile", rng=1)
+    assert result.low[1] == 0
+
+
+def test_a_response_within_one_cluster(rng):
+    Y, cluster = rng.normal(size=(30, 2)), np.arange(30) // 6
+    Y[6:, 0] = np.nan
+    result = fa.bootstrap(fa.ols(rng.normal(size=30), Y), n_resamples=99, cluster=cluster, rng=1)
+    assert np.isnan([result.low[:, 0], result.se[:, 0]]).all()
+    assert np.isfinite(result.se[:, 1]).all()
+
+
+def test_a_stack_with_gaps_shares_its_resamples(rng):
+    x, y = np.tile(rng.normal(size=(2, 1, 60)), (1, 2, 1))
+    x[0, 0] = x[1, 30] = np.nan
+    draws = fa.bootstrap(fa.ols_stack(x, y), "wild", 999, rng=1, keep=True).draws[1]
+    assert np.corrcoef(draws.T)[0, 1] > 0.9

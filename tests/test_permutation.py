@@ -271,3 +271,15 @@ def test_bad_calls(options, error, cause):
     fit = fa.lm("y ~ x", pd.DataFrame({"x": X, "y": Y1}))
     with pytest.raises(error, match=cause):
         fa.permutation_test(**{"fit": fit, "term": "x"} | options)
+
+
+def test_a_large_offset_makes_no_false_ties(rng):
+    x = rng.normal(size=5000)
+    y = np.round(100 * fa.ols(x, rng.normal(size=5000)).residuals() + 3.5 * x)
+    p = [fa.permutation_test(fa.ols(x, y + shift), "x1", 999, rng=1).p for shift in (0, 1e14)]
+    close(p[1], p[0], atol=0.002)
+
+
+def test_a_factor_that_stands_for_the_intercept_is_tested_by_flips(rng):
+    fit = fa.lm("~ 0 + g", {"g": list("ab") * 15}, y=100 + rng.normal(size=30))
+    assert fa.permutation_test(fit, "g", 999, rng=1).p == 0.001

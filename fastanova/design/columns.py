@@ -52,16 +52,19 @@ def codes_for(variable: Variable, factor: Categories) -> NDArray[Any]:
     unknown = len(place)
     known = [place.get(level_label(level), unknown) for level in factor.levels]
     codes = np.array([*known, -1], dtype=np.int32)[factor.codes]
-    if codes.max() == unknown:
+    if codes.max(initial=0) == unknown:
         level = level_label(factor.levels[factor.codes[codes.argmax()]])
-        raise ValueError(f"{variable.name!r} has the level {level!r}, which its design has not")
+        raise ValueError(
+            f"{variable.name!r} has the level {level!r}, which the model was not fitted to. "
+            f"{suggestion(level, list(variable.labels))}"
+        )
     return codes
 
 
 def as_numeric(name: str, column: Column) -> tuple[Variable, NDArray[Any]]:
     values = numbers_of(column, f"the predictor {name!r}")
     if values.ndim == 1 or len(values) == 1:
-        return Variable(name), values.reshape(1, -1)
+        return Variable(name), values.reshape(1, values.shape[-1])
     return Variable(name, False, tuple(str(k + 1) for k in range(len(values)))), values
 
 
@@ -83,17 +86,22 @@ def require_room(design: Design, rows: int) -> None:
 
 
 def term_columns(term: Term, values: Values) -> NDArray[Any]:
-    """A term's columns as the rows of an array, with NaN where a level is missing."""
+    """A term's columns as the rows of an array, with NaN where a level is missing.
+
+    A factor's values are codes, or (levels, rows) shares of each level.
+    """
     block: NDArray[Any] | None = None
     for variable, skip in zip(term.variables, term.skips, strict=True):
         part = values[variable.name]
-        if variable.is_factor:
+        if variable.is_factor and part.ndim == 2:
+            part = part[skip:]
+        elif variable.is_factor:
             codes, part = part, part == np.arange(skip, len(variable.labels))[:, None]
-            part = np.where(codes < 0, np.nan, part) if codes.min() < 0 else part
+            part = np.where(codes < 0, np.nan, part) if codes.min(initial=0) < 0 else part
         if block is not None:
             with np.errstate(over="ignore", invalid="ignore"):
                 part = np.multiply(part[:, None], block, dtype=np.float64).reshape(
-                    -1, part.shape[1]
+                    len(part) * len(block), part.shape[1]
                 )
         block = part
     assert block is not None

@@ -27,33 +27,52 @@ def _log(x: Floats, base: float | None = None) -> Floats:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _scale(x: Floats, center: float = 1.0, scale: float = 1.0) -> Floats:
+class _Tape:
+    """What a transform learns from the fitted rows, in order, to be used again on new ones."""
+
+    def __init__(self, learned: list[Any], replaying: bool) -> None:
+        self.replaying, self._learned, self._replay = replaying, learned, iter(learned)
+
+    def __call__(self, find: Callable[[], Any]) -> Any:
+        if self.replaying:
+            return next(self._replay)
+        self._learned.append(find())
+        return self._learned[-1]
+
+
+def _scale(learn: _Tape, x: Floats, center: float = 1.0, scale: float = 1.0) -> Floats:
     if not {center, scale} <= {0.0, 1.0}:
         raise FormulaError("scale() takes only TRUE or FALSE; write I((x - a) / b) for numbers")
     count = np.count_nonzero(~np.isnan(x), axis=0)
-    x = x - np.nansum(x, axis=0) / count if center else x
-    return x / np.sqrt(np.nansum(x * x, axis=0) / (count - 1)) if scale else x
+    centred = x - learn(lambda: np.nansum(x, axis=0) / count) if center else x
+    if not scale:
+        return centred
+    return centred / learn(lambda: np.sqrt(np.nansum(centred * centred, axis=0) / (count - 1)))
 
 
-def _poly(x: Floats, degree: float = 1.0, *, raw: float = 0.0) -> Floats:
+def _poly(learn: _Tape, x: Floats, degree: float = 1.0, *, raw: float = 0.0) -> Floats:
     """Polynomials that are orthonormal on the observed x, with a first axis of degrees."""
     if np.ndim(degree) or degree != int(degree) or degree < 1:
         raise FormulaError("poly() takes one variable and a whole degree of at least 1")
     seen = ~np.isnan(x)
     distinct = 1 + int(np.count_nonzero(np.diff(np.sort(x, axis=0), axis=0) > 0, axis=0).min())
-    if degree >= (len(x) if raw else distinct):
+    if degree >= (len(x) if raw else distinct) and not learn.replaying:
         raise FormulaError(
             f"poly() of degree {degree:g} needs more than the {distinct} distinct values"
         )
     if raw:
         return x ** np.arange(1.0, degree + 1)[:, None, None]
-    centred = np.where(seen, _scale(x), 0.0)
-    basis = [seen / np.sqrt(seen.sum(axis=0))]
+
+    def overlap(a: Any, b: Any) -> Floats:
+        return learn(lambda: (a * b).sum(axis=0))
+
+    centred = np.where(seen, _scale(learn, x), 0.0)
+    basis = [seen / np.sqrt(overlap(seen, seen))]
     for _ in range(int(degree)):
         vector = centred * basis[-1]
         for earlier in basis + basis:  # a second pass restores what the first one rounded
-            vector -= (earlier * vector).sum(axis=0) * earlier
-        basis.append(vector / np.sqrt((vector * vector).sum(axis=0)))
+            vector -= overlap(earlier, vector) * earlier
+        basis.append(vector / np.sqrt(overlap(vector, vector)))
     return np.where(seen, basis[1:], np.nan)
 
 
@@ -137,10 +156,16 @@ def _call(node: Node, table: Table) -> Column | float:
     ordered = [value for name, value in zip(node.labels, values, strict=True) if not name]
     try:
         if node.text in ("poly", "scale"):  # these look at a whole replicate
+            if not table.replaying:
+                table.learned[node] = []
+            tape = _Tape(table.learned[node], table.replaying)
             result = _FUNCTIONS[node.text](
-                ordered[0].reshape(-1, table.replicates), *ordered[1:], **named
+                tape,
+                ordered[0].reshape(ordered[0].size // table.replicates, table.replicates),
+                *ordered[1:],
+                **named,
             )
-            result = result.reshape(*result.shape[:-2], -1)
+            result = result.reshape(*result.shape[:-2], ordered[0].size)
         else:
             result = _FUNCTIONS[node.text](*ordered, **named)
     except (TypeError, AttributeError, IndexError) as error:

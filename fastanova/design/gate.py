@@ -24,8 +24,8 @@ from .inputs import (
 )
 from .responses import Responses, Weights, observed_rows, read_responses, read_weights, row_weights
 from .sample import Sample
-from .syntax import FormulaError, label, names_in, parse_formula
-from .terms import Design, Term, Variable, code_terms
+from .syntax import FormulaError, Node, label, names_in, parse_formula
+from .terms import Design, Recipe, Term, Variable, code_terms
 
 
 class Request(NamedTuple):
@@ -240,6 +240,20 @@ def without_columns(rows: TableRows) -> Request:
     return _ungrouped(numeric_design([], True), x, rows.responses, rows.weights, rows.used, {})
 
 
+def _hidden_sources(design: Design, table: Table) -> dict[str, Floats]:
+    """Copies of the numeric columns behind the design's variables that are no terms themselves."""
+    assert design.recipe is not None
+    plain = {term.name for term in design.terms if term.kind == "numeric"}
+    hidden = (v for v in design.variables if not v.is_factor)
+    names = {name for v in hidden for name in names_in(design.recipe.nodes[v.name])} - plain
+    columns = {name: table[name] for name in names if name in table.keys}
+    return {
+        name: numbers_of(column, name).astype(np.float64)
+        for name, column in columns.items()
+        if isinstance(column, np.ndarray)
+    }
+
+
 def from_table(
     formula: Formula,
     table: Table,
@@ -250,27 +264,39 @@ def from_table(
 ) -> Request:
     rows = read_rows(formula, table, y, weights, reference, keys)
     products = [tuple(rows.variables[k] for k in term) for term in formula.terms]
-    design = Design(code_terms(products, formula.intercept), formula.intercept, formula.text)
+    nodes = {variable.name: formula.variables[k] for k, variable in rows.variables.items()}
+    recipe = Recipe(nodes, table.learned, weights if isinstance(weights, str) else None)
+    design = Design(
+        code_terms(products, formula.intercept), formula.intercept, formula.text, recipe
+    )
     require_room(design, rows.used.size)
-    given = rows.responses, rows.weights, rows.used
+    given, sources = (rows.responses, rows.weights, rows.used), _hidden_sources(design, table)
     if keys:
-        return _grouped(design, rows.values, *given, sort_into_groups(rows.keys))
+        groups = sort_into_groups(rows.keys)
+        request = _grouped(design, rows.values, *given, groups)
+        request.sample.sources.update({name: x[groups.order] for name, x in sources.items()})
+        return request
     matrix = np.empty((design.width - design.intercept, rows.used.size))
     fill_matrix(design, rows.values, matrix)
     matrix[:, rows.incomplete] = np.nan
     codes = {v.name: rows.values[v.name] for v in design.variables if v.is_factor}
-    return _ungrouped(design, matrix.T[:, None, :], *given, codes)
+    request = _ungrouped(design, matrix.T[:, None, :], *given, codes)
+    request.sample.sources.update(sources)
+    return request
 
 
-def refill(design: Design, formula: Formula, table: Table) -> Floats:
-    """The (columns, rows) matrix of a design on other rows, with the levels that it has."""
-    nodes, values = {label(node): node for node in formula.variables}, {}
-    for variable in design.variables:
-        column = evaluate.variable(nodes[variable.name], table)
-        if variable.is_factor:
-            values[variable.name] = codes_for(variable, as_categories(column))
-        else:
-            values[variable.name] = as_numeric(variable.name, column)[1]
+def values_of(design: Design, variable: Variable, table: Table) -> NDArray[Any]:
+    """A variable on other rows: its codes by the levels that it has, or (columns, rows) numbers."""
+    node = design.recipe.nodes[variable.name] if design.recipe else Node("name", variable.name)
+    column = evaluate.variable(node, table)
+    if variable.is_factor:
+        return codes_for(variable, as_categories(column))
+    return as_numeric(variable.name, column)[1]
+
+
+def refill(design: Design, table: Table) -> Floats:
+    """The (columns, rows) matrix of a design on other rows."""
+    values = {variable.name: values_of(design, variable, table) for variable in design.variables}
     if [term.kind for term in design.terms] == ["numeric"]:
         return values[design.term_names[0]].astype(np.float64, copy=False)
     matrix = np.empty((design.width - design.intercept, table.rows or 0))

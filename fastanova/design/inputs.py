@@ -271,11 +271,15 @@ def numbers_of(column: Column, what: str) -> NDArray[Any]:
 class Table:
     """The columns of a pandas, Polars or Arrow table, a record array or a dict.
 
-    With several ``replicates``, each column is a flattened (rows, replicates) array.
+    With several ``replicates``, each column is a flattened (rows, replicates) array. Given
+    what transforms such as ``poly`` have ``learned`` from another table, they use that.
     """
 
-    def __init__(self, data: Any, replicates: int = 1) -> None:
-        self.replicates = replicates
+    def __init__(
+        self, data: Any, replicates: int = 1, learned: dict[Any, Any] | None = None
+    ) -> None:
+        self.replicates, self.replaying = replicates, learned is not None
+        self.learned = {} if learned is None else learned
         other = _from_other_library(data)
         self.data = data
         if other is not None and hasattr(other, "columns"):

@@ -17,7 +17,8 @@ class Sample:
     ``row_weights`` are 0 for rows that no response uses, and may be one for all.
     ``cell_weights``, if any, are shaped like ``y``. Groups are ``bounds`` in rows that were
     sorted from the input's by ``order``. ``codes`` has each factor's level in each row,
-    and ``index`` is the input's, if it came from pandas.
+    and ``index`` is the input's, if it came from pandas. ``sources`` are the numeric columns
+    that the design uses only transformed or in interactions.
     ``y``, cell weights and stacked designs are the caller's own arrays; the rest are copies.
     """
 
@@ -33,6 +34,7 @@ class Sample:
     order: Slots | None = None
     codes: dict[str, Slots] = field(default_factory=dict)
     index: Any = None
+    sources: dict[str, Floats] = field(default_factory=dict)
 
     @property
     def count(self) -> int:

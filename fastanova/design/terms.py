@@ -3,16 +3,16 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..kernels.jit import Ints
 from .formula import expand
 from .inputs import suggestion
-from .syntax import label
+from .syntax import Node, label
 
 INTERCEPT, RESIDUALS, TOTAL = "(Intercept)", "Residuals", "Total"
 
@@ -90,6 +90,15 @@ def code_terms(products: Sequence[tuple[Variable, ...]], intercept: bool) -> tup
     return tuple(terms)
 
 
+class Recipe(NamedTuple):
+    """How a formula's variables come from a table: their expressions by name, what transforms
+    learned, and the column that had the weights."""
+
+    nodes: dict[str, Node]
+    learned: dict[Node, Any]
+    weights: str | None
+
+
 @dataclass(frozen=True)
 class Design:
     """A model's terms. The intercept, if there is one, is column 0 and no term."""
@@ -97,6 +106,7 @@ class Design:
     terms: tuple[Term, ...]
     intercept: bool
     formula: str
+    recipe: Recipe | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         seen = {INTERCEPT, RESIDUALS}
@@ -151,7 +161,11 @@ class Design:
             return self.term_names.index(name)
         try:
             formula = expand(f"~ {name}")
-            if len(formula.terms) == 1:
+            if (
+                len(formula.terms) == 1
+                and formula.intercept
+                and len(formula.terms[0]) == len(formula.variables)
+            ):
                 return self._variable_names.index(set(map(label, formula.variables)))
         except ValueError:
             pass

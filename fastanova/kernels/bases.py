@@ -16,11 +16,12 @@ from .factorise import (
     save_factor,
 )
 from .jit import Flags, Floats, Ints, helper, kernel, scratch
-from .lanes import LANES, load, sqrt, store, where
+from .lanes import LANES, load, splat, sqrt, store, where
 from .precise import UNIT_LEVERAGE_SLACK, Response, new_response, solve_response
-from .results import Factors, Results
+from .products import room_for_rounding
+from .results import Factors, Results, new_results
 from .triangle import EXACT_BELOW
-from .views import Problems, copy_rows
+from .views import Problems, copy_rows, locate, offset_of
 
 
 class Bases(NamedTuple):
@@ -63,15 +64,19 @@ class Work(NamedTuple):
     refined: Floats
 
 
-def new_bases(slots: int, p: int, room: int) -> Bases:
-    return Bases(
-        scratch(slots, p + 3, room),
-        scratch(slots, room),
-        scratch(slots, room),
-        np.empty((slots, p), dtype=np.bool_),
-        np.empty((slots, p + 1, p)),
-        np.empty((slots, p)),
-        np.empty(slots),
+def new_fitted(slots: Ints, rows: int, p: int) -> Fitted:
+    count, room = int(slots.max()) + 1, room_for_rounding(rows)
+    bases = Bases(
+        scratch(count, p + 3, room),
+        scratch(count, room),
+        scratch(count, room),
+        np.empty((count, p), dtype=np.bool_),
+        np.empty((count, p + 1, p)),
+        np.empty((count, p)),
+        np.empty(count),
+    )
+    return Fitted(
+        bases, slots, scratch(slots.size, room), np.empty(slots.size), new_results(slots.size, p)
     )
 
 
@@ -83,8 +88,8 @@ def new_work(rows: int, p: int) -> Work:
 
 
 @kernel
-def save_basis(factor: Factor, slot: int, work: Work, bases: Bases) -> None:
-    p, rows = factor.kept.size - 1, factor.weights.size
+def save_basis(factor: Factor, rows: int, slot: int, work: Work, bases: Bases) -> None:
+    p = factor.kept.size - 1
     vectors, slack = bases.vectors[slot], bases.slack[slot]
     fill_basis(factor, 0, rows, work.wide, vectors, slack)
     for i in range(0, rows, LANES):
@@ -106,12 +111,33 @@ def save_basis(factor: Factor, slot: int, work: Work, bases: Bases) -> None:
 
 
 @helper
-def _factor_own_rows(problems: Problems, j: int, work: Work) -> int:
-    n = load_design(problems, j, work.response.values, work.factor)
-    columns, rows = problems.columns + 1 - problems.intercept, problems.bounds[1]
-    fill_gram(work.factor, columns, 0, rows, work.factor.upper)
+def factor_own_rows(problems: Problems, source: int, work: Work) -> tuple[int, int]:
+    """Load a problem's response and factor its design. Returns its rows, and those that count."""
+    column, first, rows = locate(problems, source)
+    copy_rows(problems.y, offset_of(problems.y, column, first), rows, work.response.values)
+    n = load_design(problems, source, work.response.values, work.factor)
+    fill_gram(work.factor, problems.columns + 1 - problems.intercept, 0, rows, work.factor.upper)
     decompose(work.factor, problems.intercept)
-    return n
+    return rows, n
+
+
+@helper
+def save_residuals(
+    factor: Factor, intercept: int, rows: int, n: int, j: int, work: Work, out: Fitted
+) -> None:
+    """Fit the loaded response as the j-th, whose basis is saved."""
+    values, roots = work.response.values, out.bases.roots[out.slots[j]]
+    norm, level = solve_response(
+        factor, intercept, rows, n, work.response, True, out.results, j, work.refined
+    )
+    out.levels[j] = level / norm if norm > 0.0 else 1.0 / EXACT_BELOW
+    for i in range(0, rows, LANES):
+        store(
+            load(values, i) * load(roots, i) / norm if norm > 0.0 else splat(0.0),
+            out.residuals,
+            j,
+            i,
+        )
 
 
 @kernel
@@ -119,26 +145,12 @@ def fill_fitted(
     problems: Problems, shared: Factor, n: int, start: int, stop: int, work: Work, out: Fitted
 ) -> None:
     """Slot 0 is the ``shared`` factor's, of ``n`` rows. Any other slot has one response."""
-    rows, values, y = problems.bounds[1], work.response.values, problems.y
+    rows, y = problems.bounds[1], problems.y
     for j in range(start, stop):
-        slot, factor, count = out.slots[j], shared, n
-        copy_rows(y, j * y.response_step, rows, values)
-        if slot > 0:
-            factor, count = work.factor, _factor_own_rows(problems, j, work)
-            save_basis(factor, slot, work, out.bases)
-        norm, level = solve_response(
-            factor,
-            problems.intercept,
-            rows,
-            count,
-            work.response,
-            True,
-            out.results,
-            j,
-            work.refined,
-        )
-        out.levels[j] = level / norm if norm > 0.0 else 1.0 / EXACT_BELOW
-        for i in range(0, rows if norm > 0.0 else 0, LANES):
-            store(
-                load(values, i) * load(out.bases.roots, slot, i) * (1.0 / norm), out.residuals, j, i
-            )
+        factor, count = shared, n
+        if out.slots[j] > 0:
+            factor, count = work.factor, factor_own_rows(problems, j, work)[1]
+            save_basis(factor, rows, out.slots[j], work, out.bases)
+        else:
+            copy_rows(y, j * y.response_step, rows, work.response.values)
+        save_residuals(factor, problems.intercept, rows, count, j, work, out)

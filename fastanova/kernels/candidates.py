@@ -13,7 +13,7 @@ from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel, padded, sc
 from .lanes import LANES, Lanes, cell, fma, load, set_bits, splat, sqrt, store, where
 from .precise import UNIT_LEVERAGE_SLACK, Response, new_response, solve_response
 from .products import EXACT_WIDE, TALL, multiply
-from .results import ALIASED, LOSS_LIMIT, NEEDS_PRECISION, Results, above_rounding
+from .results import ALIASED, LOSS_LIMIT, NEEDS_PRECISION, Results, above_rounding, new_results
 from .views import Problems, View, copy_rows, nothing_ahead, pack, view_of
 
 Pair = tuple[Lanes, Lanes]
@@ -60,14 +60,6 @@ class Work(NamedTuple):
 
 def new_work(rows: int, p: int) -> Work:
     chosen, tall_p = scratch(p, padded(rows, LANES)), padded(p, TALL)
-    results = Results(
-        np.empty(1, np.int32),
-        np.empty(1),
-        np.empty((p, 1)),
-        np.empty(1),
-        np.empty(1, np.uint8),
-        np.empty(1, np.uint32),
-    )
     return Work(
         chosen,
         view_of(chosen.T[:, None]),
@@ -76,7 +68,7 @@ def new_work(rows: int, p: int) -> Work:
         scratch(padded(rows, LANES)),
         scratch(p, 2, LANES),
         new_response(rows, p),
-        results,
+        new_results(1, p),
         np.empty(p),
         scratch(tall_p // TALL, padded(rows, LANES), TALL),
         scratch(tall_p, EXACT_WIDE),

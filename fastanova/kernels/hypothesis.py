@@ -1,7 +1,7 @@
 """Turn a question about design columns into rows that act on the effects.
 
-A row has p entries, and then its lift: what it gains when the response rises by one. So
-its value for a response is ``row[:p] @ effects + row[p] * mean``. All of this is done in
+A row has p entries, its lift (what it gains when the response rises by one) and an offset. Its
+value for a response is ``row[:p] @ effects + row[p] * mean - row[p + 1]``. All of this is done in
 double-double, once for each factor, so the rows are right whatever the conditioning.
 """
 
@@ -16,6 +16,8 @@ from .results import Factors
 from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
 
 ADJUSTED, LATER = -2, -1
+NO_CONTRASTS = np.zeros((0, 0))
+_ESTIMABLE_WITHIN = 1e-12
 
 
 class Questions(NamedTuple):
@@ -24,11 +26,15 @@ class Questions(NamedTuple):
     ``owners`` has, for each, the term that gets the credit, ``ADJUSTED`` (these come
     first) or ``LATER``. Column c is the design's column c, or if ``coding`` has rows,
     ``coding[c]`` times the design's columns. Column p is a constant.
+
+    If there are ``contrasts`` they are the one question instead: each is the multiples of the
+    coefficients, and then the value that their sum is to have.
     """
 
     order: Ints
     owners: Ints
     coding: Floats
+    contrasts: Floats = NO_CONTRASTS
 
 
 class Rows(NamedTuple):
@@ -51,7 +57,7 @@ class Work(NamedTuple):
 
 def new_rows(p: int, count: int) -> Rows:
     owners, firsts = scratch(2, count, dtype=np.int64)
-    return Rows(scratch(count, p + 1), owners, firsts, scratch(count))
+    return Rows(scratch(count, p + 2), owners, firsts, scratch(count))
 
 
 def new_work(p: int, count: int) -> Work:
@@ -127,12 +133,55 @@ def _enter_columns(upper: Floats, order: Ints, coding: Floats, work: Work) -> No
         _orthonormalise(work, c, True)
 
 
+@helper
+def _solve_contrast(upper: Floats, kept: Flags, contrast: Floats, vector: Floats) -> float:
+    """Fill a contrast's row, times the power of two that is returned: NaN if not estimable."""
+    p = kept.size - 1
+    for k in range(p):
+        put((contrast[k], 0.0), vector, k)
+    forward_solve(upper, kept, p, vector)
+    scale = _rescale(vector)
+    for c in range(p):
+        if not kept[c]:
+            size = 0.0
+            for k in range(c):
+                size += abs(upper[c, k, 0])
+            gap = inner(upper[c], vector, c)[0] - contrast[c] * scale
+            if not abs(gap) <= _ESTIMABLE_WITHIN * size:
+                return np.nan
+    return scale
+
+
+@helper
+def _hypothesis_rows(upper: Floats, kept: Flags, contrasts: Floats, work: Work, rows: Rows) -> None:
+    p = kept.size - 1
+    for r in range(contrasts.shape[0]):
+        offset = contrasts[r, p] * _solve_contrast(upper, kept, contrasts[r], work.vectors[r])
+        _orthonormalise(work, r, False)
+        for k in range(r):
+            offset -= work.upper[r, k, 0] * rows.values[k, p + 1]
+        _save_row(work.vectors[r], upper[p], rows.values[r])
+        rows.values[r, p + 1], rows.owners[r], rows.firsts[r] = offset / work.upper[r, r, 0], 0, 0
+
+
+@kernel
+def contrast_rows(factors: Factors, slot: int, contrasts: Floats, work: Work, rows: Rows) -> None:
+    """Fill the rows whose values, times ``rows.sizes``, are the contrasts of the coefficients."""
+    upper, kept, vector = factors.upper[slot], factors.kept[slot], work.vectors[0]
+    for r in range(contrasts.shape[0]):
+        rows.sizes[r] = 1.0 / _solve_contrast(upper, kept, contrasts[r], vector)
+        _save_row(vector, upper[kept.size - 1], rows.values[r])
+
+
 @kernel
 def question_rows(factors: Factors, slot: int, questions: Questions, work: Work, rows: Rows) -> int:
     """Fill orthonormal rows for the directions that columns add, and return their number."""
     upper, kept = factors.upper[slot], factors.kept[slot]
     p, size = kept.size - 1, questions.order.shape[1]
     count = 0
+    if questions.contrasts.size:
+        _hypothesis_rows(upper, kept, questions.contrasts, work, rows)
+        return questions.contrasts.shape[0]
     for q in range(questions.order.shape[0]):
         order, owners, first = questions.order[q], questions.owners[q], count
         in_order = full_rank = questions.coding.size == 0 and size == p

@@ -1,4 +1,4 @@
-"""Summarise bootstrap draws: their bias, spread and quantiles. NaN is a failed draw."""
+"""Summarise bootstrap draws: their mean, spread and quantiles. NaN is a failed draw."""
 
 import math
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from .lanes import (
     where,
 )
 
-FAILED, BIAS, SPREAD, LOW, HIGH = range(5)
+FAILED, MEAN, SPREAD, LOW, HIGH = range(5)
 _TIED_WITHIN = 1e-10  # of the spread
 
 
@@ -172,12 +172,12 @@ def _delete_rows(fitted: Fitted, j: int, rows: int, new_basis: bool, work: Work)
 
 @helper
 def _corrected(
-    draws: Floats, count: int, spread: float, acceleration: float, z: float
+    draws: Floats, count: int, estimate: float, spread: float, acceleration: float, z: float
 ) -> tuple[float, float]:
     """The normal scores of the BCa interval's ends."""
     below, tied = 0, _TIED_WITHIN * spread
     for i in range(0, draws.size, LANES):
-        value = load(draws, i)
+        value = load(draws, i) - estimate
         below += bit_count(set_bits(value < -tied)) + bit_count(set_bits(value <= tied))
     if not 0 < below < 2 * count:
         return np.nan, np.nan
@@ -194,6 +194,7 @@ def summarise(
     fitted: Fitted,
     rows: int,
     draws: Floats,
+    estimates: Floats,
     resamples: int,
     wanted: Flags,
     z: float,
@@ -222,13 +223,13 @@ def summarise(
                 values[i] = np.nan
             count, mean, square, _ = _moments(values, 0, values.size)
             spread = sqrt(square / (count - 1)) if count > 1 else np.nan
-            out[FAILED, a, j], out[BIAS, a, j], out[SPREAD, a, j] = resamples - count, mean, spread
-            out[LOW, a, j] = out[HIGH, a, j] = mean if spread == 0.0 else np.nan
+            out[FAILED, a, j], out[MEAN, a, j], out[SPREAD, a, j] = resamples - count, mean, spread
+            out[LOW, a, j] = out[HIGH, a, j] = mean if spread == 0.0 or count == 1 else np.nan
             if 0.0 < spread < np.inf:
                 scores = -z, z
                 if strata.size:
                     skew = _acceleration(deleted[j, a] if deleted.size else work.deleted[a], strata)
-                    scores = _corrected(values, count, spread, skew, z)
+                    scores = _corrected(values, count, estimates[a, j], spread, skew, z)
                 for side in range(2):
                     out[LOW + side, a, j] = _quantile(
                         values, count, scores[side], mean, spread, work.window

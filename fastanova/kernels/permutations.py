@@ -37,7 +37,8 @@ from .tails import equivalent_ratio, log_tail
 from .triangle import EPSILON
 
 _ONLY_ROUNDING = 1e-13
-_ROUNDINGS = 8.0  # a tie may differ by this many times what rounding the inputs can do
+# Rounding the inputs moves a root share by at most their level, and usually by that over root n.
+_ROUNDINGS = 8.0
 _LEAST_TOLERANCE, _LEAST_ROBUST_TOLERANCE = 1e-13, 1e-10
 
 
@@ -130,7 +131,7 @@ def reduce_residuals(
         inverse = 1.0 / sqrt(inner(values, values, rows))
         scale(values, inverse, rows)
         rounding = fitted.levels[j] * inverse + EPSILON * bases.offsets[slot]
-        out.tolerances[j] = least + _ROUNDINGS * rounding
+        out.tolerances[j] = least + rounding * min(2.0, _ROUNDINGS / math.sqrt(results.n[j]))
         out.shares[j] = max(sqrt(out.shares[j]) - out.tolerances[j], 0.0) ** 2
         out.strengths[j] = _strength(out.shares[j], out.df[j], out.df_resid[j])
         if slot == 0 and question.error > 0.0:

@@ -1,7 +1,7 @@
 """Refit bootstrap resamples, one to a lane, in each response's own orthonormal basis.
 
-A draw is a statistic less its estimate: the coefficients over ``sizes`` and the response's
-unit, sigma² over its square, then R², then if asked for each coefficient's t.
+A draw has the coefficients' changes over ``sizes`` and the response's unit, sigma² over its
+square, R², and if asked for each coefficient's t.
 """
 
 from typing import NamedTuple
@@ -260,10 +260,8 @@ def _sum_sandwich(basis: Floats, cov: int, rows: int, work: Work) -> None:
 
 
 @inlined
-def _save(
-    scheme: Scheme, rows: Floats, estimates: Floats, work: Work, draws: Floats, b: int
-) -> None:
-    """``rows`` are the coefficients', shared or by lane, and ``estimates`` sigma² and R²."""
+def _save(scheme: Scheme, rows: Floats, work: Work, draws: Floats, b: int) -> None:
+    """``rows`` are the coefficients', shared or by lane."""
     p, vectors, square = work.inverse.shape[0], work.vectors, load(work.totals, _SQUARE)
     rss = square - dot(vectors[_EFFECT], vectors[_EFFECT], p)
     rss = where(rss > _ONLY_ROUNDING * square, rss, 0.0)
@@ -288,8 +286,8 @@ def _save(
             whole = fma(model, model, whole)
         explained = whole - where(length > 0.0, along * along / length, 0.0)
         explained = where(explained > 0.01 * _ONLY_ROUNDING * (whole + square), explained, 0.0)
-        store(sigma2 - estimates[0], draws, p, b)
-        store(explained / (explained + rss) - estimates[1], draws, p + 1, b)
+        store(sigma2, draws, p, b)
+        store(explained / (explained + rss), draws, p + 1, b)
 
 
 @helper
@@ -298,7 +296,6 @@ def _refit_lanes(
     fitted: Fitted,
     errors: Errors,
     others: Ints,
-    estimates: Floats,
     first: int,
     v: int,
     work: Work,
@@ -315,7 +312,7 @@ def _refit_lanes(
         _project(fitted, j, rows, work)
         if scheme.studentized and scheme.cov != CLASSICAL:
             _sum_sandwich(fitted.bases.vectors[slot], scheme.cov, rows, work)
-        _save(scheme, work.rows, estimates[j], work, draws[j], first)
+        _save(scheme, work.rows, work, draws[j], first)
         if scheme.kind == JACKKNIFE:  # a cluster that the response lacks is none of its own
             untouched = load(work.totals, _COUNT) == fitted.results.n[j]
             for a in range(draws.shape[1]):
@@ -348,7 +345,6 @@ def _save_products(
     scheme: Scheme,
     fitted: Fitted,
     errors: Errors,
-    estimates: Floats,
     first: int,
     work: Work,
     draws: Floats,
@@ -375,7 +371,7 @@ def _save_products(
                 effect = load(work.products, a, k, v)
                 store(effect, work.vectors, _EFFECT, a)
                 store(effect + fitted.results.effects[a, j] * scale, work.vectors, _MODEL, a)
-            _save(scheme, fitted.bases.rows[0], estimates[j], work, draws[j], first + v)
+            _save(scheme, fitted.bases.rows[0], work, draws[j], first + v)
 
 
 @kernel
@@ -384,7 +380,6 @@ def refit(
     fitted: Fitted,
     errors: Errors,
     others: Ints,
-    estimates: Floats,
     state: Floats,
     start: int,
     stop: int,
@@ -400,9 +395,7 @@ def refit(
             for v in range(0, GENERATORS, LANES):
                 b = first + v
                 if others.size and origin + b < stop:
-                    _refit_lanes(
-                        scheme, fitted, errors, others, estimates, origin + b, v, work, draws
-                    )
+                    _refit_lanes(scheme, fitted, errors, others, origin + b, v, work, draws)
                 for i in range(rows if errors.members.size else 0):
                     if scheme.kind == WILD:
                         store(_sign(scheme, work.tails, i, v), work.panels, 0, i, b)
@@ -410,4 +403,16 @@ def refit(
                         store(_choice(scheme, work.tails, i, v), work.places, i * EXACT_WIDE + b)
         if errors.members.size:
             _multiply(scheme, fitted.bases.vectors[0], errors, work)
-            _save_products(scheme, fitted, errors, estimates, origin, work, draws)
+            _save_products(scheme, fitted, errors, origin, work, draws)
+
+
+@kernel
+def fill_counts(scheme: Scheme, state: Floats, work: Work, counts: Ints) -> None:
+    """How often each row is in each of the pairs resamples that ``refit`` draws from this state."""
+    for first in range(0, counts.shape[0], GENERATORS):
+        fill_tails(state, work.tails.size, work.tails)
+        for v in range(0, GENERATORS, LANES):
+            _fill_weights(scheme, 0, v, work)
+            for k in range(LANES):
+                for i in range(counts.shape[1]):
+                    counts[first + v + k, i] = work.weights[i, k]

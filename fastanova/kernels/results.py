@@ -1,6 +1,7 @@
 """What the fitting kernels fill, and the limits that send a response to a slower one."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +36,17 @@ class Results(NamedTuple):
     unit: Floats
     status: NDArray[np.uint8]
     checksum: NDArray[np.uint32]
+
+
+def new_results(count: int, p: int, empty: Callable[..., NDArray[Any]] = np.empty) -> Results:
+    return Results(
+        empty((count,), np.int32),
+        empty((count,), np.float64),
+        empty((p, count), np.float64),
+        empty((count,), np.float64),
+        empty((count,), np.uint8),
+        empty((count,), np.uint32),
+    )
 
 
 class Factors(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import hypothesis
 from .gram import consecutive, dot, scatter
-from .hypothesis import Questions, Rows, coefficient_rows, question_rows
+from .hypothesis import Questions, Rows, coefficient_rows, contrast_rows, question_rows
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
 from .lanes import LANES, Lanes, fma, load, splat, sqrt, store, where
 from .results import Factors
@@ -50,10 +50,11 @@ class Work(NamedTuple):
 
 
 def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
-    """Scratch for ``rows`` rows at once, and for questions of ``own_columns`` columns."""
+    """Scratch for ``rows`` rows, whitened together if there are ``terms``, and for questions of
+    ``own_columns`` columns."""
     p = len(fits.effects)
     own = own_columns if fits.factor_of.size else 0
-    whitened = rows if fits.updates.size or fits.meat.size else 0
+    whitened = rows if terms and (fits.updates.size or fits.meat.size) else 0
     return Work(
         scratch(LANES, dtype=np.int64),
         scratch(LANES, dtype=np.int64),
@@ -86,7 +87,7 @@ def _gather_triangles(
             out[row, k] = triangle[row]
 
 
-@helper
+@inlined
 def _gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[int, int]:
     """Load the next responses of one kind into the lanes. Returns where to go on, and how many.
 
@@ -131,11 +132,11 @@ def _may_have(fits: Fits, kind: int) -> bool:
     return kind == _SHARED or (fits.update_of if kind == _UPDATED else fits.factor_of).size > 0
 
 
-@helper
+@inlined
 def _apply(row: Floats, updated: bool, work: Work, vector: Floats) -> Lanes:
     """The row's value. ``vector`` gets the row in each response's own orthonormal basis."""
     p = work.effects.shape[0]
-    value = splat(0.0)
+    value = splat(-row[p + 1])
     for a in range(p):
         entry = splat(row[a])
         if updated:
@@ -148,7 +149,7 @@ def _apply(row: Floats, updated: bool, work: Work, vector: Floats) -> Lanes:
     return value if row[p] == 0.0 else fma(row[p], load(work.scalars, _MEAN), value)
 
 
-@helper
+@inlined
 def _through_meat(work: Work, vector: Floats) -> Lanes:
     """Multiply by the root of the robust covariance. Returns the length that is only noise."""
     p = work.effects.shape[0]
@@ -167,7 +168,7 @@ def _subtract_multiple(target: Floats, multiple: Lanes, source: Floats) -> None:
         store(fma(-multiple, load(source, a), load(target, a)), target, a)
 
 
-@helper
+@inlined
 def _sum_squares(rows: Rows, count: int, updated: bool, robust: bool, work: Work) -> None:
     """Whiten each row's value against those before it, and credit its square to its owner."""
     p, scale = work.effects.shape[0], 1.0 / load(work.scalars, _UNIT)
@@ -234,10 +235,18 @@ def answer(
 
 
 @kernel
-def fill_coefficients(
-    fits: Fits, shared_rows: Rows, start: int, stop: int, work: Work, coef: Floats, spread: Floats
+def fill_estimates(
+    fits: Fits,
+    contrasts: Floats,
+    shared_rows: Rows,
+    start: int,
+    stop: int,
+    work: Work,
+    coef: Floats,
+    spread: Floats,
 ) -> None:
-    """Fill the coefficients, and their standard deviations over the errors' or over ``unit``."""
+    """Fill the contrasts, or without any the coefficients, and unless ``spread`` is empty their
+    standard deviations over the errors' or over ``unit``."""
     p, vector = work.effects.shape[0], work.vectors[0]
     for kind in (_SHARED, _UPDATED, _OWN):
         position = start
@@ -247,14 +256,19 @@ def fill_coefficients(
                 break
             rows = shared_rows
             if kind == _OWN:
-                rows = work.own_rows
-                coefficient_rows(fits.factors, fits.factor_of[work.members[0]] + 0, work.own, rows)
-            for a in range(p):
+                rows, slot = work.own_rows, fits.factor_of[work.members[0]] + 0
+                if contrasts.size:
+                    contrast_rows(fits.factors, slot, contrasts, work.own, rows)
+                else:
+                    coefficient_rows(fits.factors, slot, work.own, rows)
+            for a in range(coef.shape[0]):
                 value = _apply(rows.values[a], kind == _UPDATED, work, vector)
+                scatter(value * rows.sizes[a], work.members[:members], coef[a])
+                if not spread.size:
+                    continue
                 noise = _through_meat(work, vector) if work.meat.size else splat(0.0)
                 length = sqrt(dot(vector, vector, p))
                 length = where(length <= noise, 0.0, length)
-                scatter(value * rows.sizes[a], work.members[:members], coef[a])
                 scatter(length * rows.sizes[a], work.members[:members], spread[a])
 
 

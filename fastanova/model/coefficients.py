@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from ..kernels import hypothesis, wald
-from ..kernels.jit import Floats
+from ..kernels.jit import Flags, Floats
 from ..kernels.lanes import LANES
 from ..kernels.results import Factors
 from ..runtime.memory import output
 from ..runtime.tiles import map_tiles, tile_size
-from .distributions import critical_f, require_probability
+from .distributions import critical_t
 from .ftests import FTests, quiet
 from .stats import Stats
 
@@ -22,24 +22,41 @@ def shared_coefficient_rows(factors: Factors) -> hypothesis.Rows:
     return rows
 
 
-class Coefficients:
-    """Arrays of shape (p, m)."""
+def estimable(factors: Factors, contrasts: Floats) -> tuple[hypothesis.Rows, Flags]:
+    """The contrasts' rows on the shared factor, and which of them it can estimate."""
+    p = factors.upper.shape[2]
+    rows = hypothesis.new_rows(p, len(contrasts))
+    hypothesis.contrast_rows(factors, 0, contrasts, hypothesis.new_work(p, 1), rows)
+    return rows, ~np.isnan(rows.sizes)
 
-    def __init__(self, stats: Stats) -> None:
-        self.stats = stats
-        p, m = stats.effects.shape
-        rows, fits = shared_coefficient_rows(stats.factors), stats.fits()
-        self.estimate, self._spread = estimate, spread = output(p, m), output(p, m)
-        map_tiles(
-            lambda start, stop, work: wald.fill_coefficients(
-                fits, rows, start, stop, work, estimate, spread
-            ),
-            m,
-            tile_size(10 + p * (2 + 0.2 * p), LANES),
-            lambda: wald.new_work(fits, 0, 0, p),
-        )
+
+def fill_estimates(stats: Stats, contrasts: Floats, estimate: Floats, spread: Floats) -> None:
+    """Without ``contrasts`` (k, p), the coefficients. ``spread`` may be empty."""
+    p, fits, count = len(stats.effects), stats.fits(), len(estimate)
+    rows = (
+        estimable(stats.factors, contrasts)[0]
+        if contrasts.size
+        else shared_coefficient_rows(stats.factors)
+    )
+    map_tiles(
+        lambda start, stop, work: wald.fill_estimates(
+            fits, contrasts, rows, start, stop, work, estimate, spread
+        ),
+        stats.count,
+        tile_size(2 + count * (0.5 + 0.2 * p), LANES),
+        lambda: wald.new_work(fits, count, 0, 1),
+    )
+
+
+class Coefficients:
+    """The coefficients, or some ``contrasts`` of them. Arrays are (p or contrasts, m)."""
+
+    def __init__(self, stats: Stats, contrasts: Floats = hypothesis.NO_CONTRASTS) -> None:
+        self.stats, shape = stats, (len(contrasts) or len(stats.effects), stats.count)
+        self.estimate, self._spread = estimate, spread = output(*shape), output(*shape)
+        fill_estimates(stats, contrasts, estimate, spread)
         refined = np.flatnonzero(stats.refined_of >= 0)
-        if refined.size:
+        if refined.size and not contrasts.size:
             estimate[:, refined] = stats.refined[stats.refined_of[refined]].T
             spread[:, refined] = np.where(
                 np.isnan(estimate[:, refined]), np.nan, spread[:, refined]
@@ -68,9 +85,12 @@ class Coefficients:
         with quiet():
             return FTests(self.t * self.t / df_resid, np.ones((1, 1), dtype=np.int64), df_resid)
 
-    def interval(self, level: float) -> tuple[Floats, Floats]:
-        require_probability(level, "level")
-        half = self.se * np.sqrt(critical_f(1 - level, np.ones(1), self.stats.df_error))
+    def half_width(self, critical: Floats) -> Floats:
+        half = self.se * critical
         if self.stats.robust:
             half[np.isnan(self.t)] = np.nan
+        return half
+
+    def interval(self, level: float) -> tuple[Floats, Floats]:
+        half = self.half_width(critical_t(level, self.stats.df_error))
         return self.estimate - half, self.estimate + half

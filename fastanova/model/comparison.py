@@ -127,7 +127,7 @@ class Comparison(FResults):
 
     def _document(self) -> Document:
         if self._axis.count != 1:
-            return printing.tests(
+            return printing.f_table(
                 "Nested models",
                 self.models[1:],
                 self._tests,

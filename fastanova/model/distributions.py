@@ -16,6 +16,7 @@ from ..runtime.tiles import map_ranges, map_tiles, tile_size
 _VALUES_A_TABLE = 3000
 _MOST_TABLE_ROWS = 1 << 18
 _SAMPLE = 512
+_ENDLESS = 2.0**70
 
 
 def _tail_directly(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool) -> Floats:
@@ -95,9 +96,30 @@ def critical_f(alpha: float, df1: NDArray[Any], df2: NDArray[Any]) -> Floats:
     from scipy import special
 
     require_probability(alpha, "alpha")
+    if (
+        df1.size == 1
+        and df2.dtype.kind == "i"
+        and df2.min(initial=0) >= 0
+        and df2.max(initial=0) < df2.size
+    ):
+        present = np.flatnonzero(np.bincount(df2.ravel()))  # no sort for a batch of few distinct df
+        table = np.empty(present[-1] + 1)
+        table[present] = critical_f(alpha, df1.ravel(), present.astype(np.float64))
+        return table[df2].reshape(np.broadcast_shapes(df1.shape, df2.shape))
     df1, df2 = np.broadcast_arrays(df1, df2)
     pairs, place = np.unique(df1 + 1j * df2, return_inverse=True)
     a, b = (np.where(df > 0, df / 2, np.nan) for df in (pairs.real, pairs.imag))
     # Each of x and 1 - x from its own inverse, so that neither cancels.
     quantiles: Floats = special.betainccinv(a, b, alpha) / special.betaincinv(b, a, alpha) * (b / a)
     return quantiles[place].reshape(df1.shape)
+
+
+def critical_t(level: float, df: NDArray[Any]) -> Floats:
+    """The standard errors in half of an interval."""
+    require_probability(level, "level")
+    return np.sqrt(critical_f(1 - level, np.ones(1), df))
+
+
+def chi_square_tail(statistic: Floats, df: NDArray[Any]) -> Floats:
+    """It is F's with endless residual df, and these many change nothing that float64 holds."""
+    return upper_tail(statistic[None] / _ENDLESS, df[None], np.array([_ENDLESS]))[0]

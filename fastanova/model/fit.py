@@ -10,9 +10,20 @@ from ..design.terms import Design
 from ..kernels.jit import Floats
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
-from . import criteria, printing, squares
+from . import (
+    contrasts,
+    criteria,
+    diagnostics,
+    marginal,
+    pictures,
+    prediction,
+    printing,
+    replicates,
+    squares,
+)
 from .axis import Axis
 from .coefficients import Coefficients
+from .diagnostics import Influence
 from .ftests import Tested, quiet
 from .robust import warn_if_liberal
 from .rows import Rows
@@ -218,10 +229,29 @@ class Fit(Displayed):
             "overall", self._model, 0, range(self._design.intercept, self._design.width)
         )
 
-    def test(self, term: str) -> Test:
-        """A term's type II test: adjusted for every term that does not contain it."""
-        if not isinstance(term, str):
-            raise TypeError(f"test() takes a term's name, one of {list(self._design.term_names)}")
+    def test(self, term: Any, rhs: Any = 0.0) -> Test:
+        """A term's type II test, or the F test of a linear hypothesis about the coefficients.
+
+        Parameters
+        ----------
+        term
+            A term's name: it is adjusted for every term that does not contain it. Or equations,
+            such as ``"groupB - groupC = 0"``, in a list or separated by commas. Or a matrix L,
+            with a column for each coefficient, to test ``L @ coef = rhs``.
+        rhs
+            With a matrix, one value for all its rows or one for each.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> test = fit.test("gc - gb = 0")
+        >>> float(test.estimate), float(test.p.round(3))
+        (3.5, 0.039)
+        """
+        if not contrasts.names_a_term(self._design, term):
+            return contrasts.test_hypothesis(self, term, rhs)
+        if np.any(rhs):
+            raise ValueError(f"rhs= goes with a matrix; write an equation such as '{term} = 1'")
         design, position = self._design, self._design.find(term)
         warn_if_liberal(self._stats, self._source, [design.terms[position]])
         tested = Tested(
@@ -245,8 +275,69 @@ class Fit(Displayed):
         ask = partial(squares.every_term, stats, design, self._source, kind)
         return AnovaTable(self, kind, Tested(stats, ask))
 
+    def tukey(self, term: str, level: float = 0.95) -> "pd.DataFrame":
+        """All the pairwise differences of a factor's marginal means, by Tukey's method.
+
+        Other factors are averaged over their levels equally, and numeric predictors are at their
+        means. ``p_adjusted`` and the intervals hold for all of one response's pairs together.
+        """
+        return marginal.tukey(self, term, level)
+
+    def lack_of_fit(self) -> Test:
+        """Test the model against the means of the rows that have equal predictors."""
+        return replicates.lack_of_fit(self)
+
+    def predict(
+        self, new: Any, interval: str | None = None, level: float = 0.95, *, weights: Any = None
+    ) -> Any:
+        """The means at new rows, as (rows,) or (rows, responses); with an interval, a
+        `Prediction` of ``(fit, low, high)``.
+
+        Parameters
+        ----------
+        new
+            A table with the formula's columns, or an array like the ``X`` that was fitted.
+        interval
+            ``"confidence"`` for the mean, or ``"prediction"`` for a new observation.
+        level
+            The interval's.
+        weights
+            For predictions from a weighted fit, the new rows' weights. By default they are
+            read from the column that the fit's were.
+        """
+        return prediction.predict(self, new, interval, level, weights)
+
+    def influence(self) -> Influence:
+        """Each row's leverage, residuals in standard errors and Cook's distance, like `fitted`."""
+        return diagnostics.influence(self)
+
+    def diagnostics(self) -> "pd.DataFrame":
+        """A row for each response, with tests of linearity (RESET), equal variance
+        (Breusch-Pagan) and normality (Jarque-Bera), and Durbin and Watson's statistic."""
+        return diagnostics.tests(self)
+
+    def plot(self, kind: str = "fit", ax: Any = None, **options: Any) -> Any:
+        """Draw one response's fit, and return the axes.
+
+        Parameters
+        ----------
+        kind
+            ``"fit"``, with its confidence and prediction bands; the ``"decomposition"`` of its
+            sums of squares, or that as the ``"variance"`` changes; ``"observed"`` against
+            fitted values; or the four panels of ``"residuals"``.
+        ax
+            The matplotlib axes to draw on, one for each panel.
+        **options
+            ``"fit"`` takes ``x``, the predictor to draw, and ``level``. ``"variance"`` takes
+            ``sigma2``, the values to show side by side in place of a slider.
+        """
+        return pictures.plot(self, kind, ax, options)
+
     def _by_row(self, as_fitted: bool) -> Floats:
-        values = self._rows.arranged(self._rows.residuals(as_fitted))
+        return self._arranged(self._rows.residuals(as_fitted))
+
+    def _arranged(self, values: Floats) -> Floats:
+        values = self._rows.arranged(values)
         return values[:, 0] if self._axis.single and values.ndim == 2 else values
 
     def fitted(self) -> Floats:

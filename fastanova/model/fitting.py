@@ -25,7 +25,7 @@ from ..kernels.results import (
     NEEDS_OWN_FACTOR,
     NEEDS_PRECISION,
     Factors,
-    Results,
+    new_results,
 )
 from ..runtime.memory import output, require_memory
 from ..runtime.tiles import map_tiles, tile_size
@@ -51,14 +51,7 @@ class _Batch:
         require_memory(
             8 * m * (p + 4 + self.robust * self.packed), f"{m:,} fits of {p:,} columns", _REMEDY
         )
-        self.results = Results(
-            output(m, dtype=np.int32),
-            output(m),
-            output(p, m),
-            output(m),
-            output(m, dtype=np.uint8),
-            output(m, dtype=np.uint32),
-        )
+        self.results = new_results(m, p, lambda shape, kind: output(*shape, dtype=kind))
         self.results.status.fill(0)
         self.base = self.factors = new_factors(1, p)
         self.updated = self.shared = self.own = _NOBODY

@@ -12,9 +12,7 @@ from ..design.sample import Sample
 from ..kernels import bases
 from ..kernels.bases import Fitted
 from ..kernels.factorise import Factor
-from ..kernels.jit import Flags, Floats, Ints, scratch
-from ..kernels.products import room_for_rounding
-from ..kernels.results import Results
+from ..kernels.jit import Flags, Floats, Ints
 from ..runtime.tiles import map_tiles, tile_size
 from .factoring import factor_design
 from .rows import Rows
@@ -93,18 +91,8 @@ class Part:
     def fitted(self, members: Any) -> Fitted:
         sample, own, (factor, n) = self.sample(members), self.own[members], self.factor
         (rows, count), p, problems = sample.y.shape, self.width, sample.problems()
-        room, slots = room_for_rounding(rows), np.cumsum(own) * own
-        results = Results(
-            np.empty(count, np.int32),
-            np.empty(count),
-            np.empty((p, count)),
-            np.empty(count),
-            np.empty(count, np.uint8),
-            np.empty(0, np.uint32),
-        )
-        found = bases.new_bases(int(slots.max()) + 1, p, room)
-        out = Fitted(found, slots, scratch(count, room), np.empty(count), results)
-        bases.save_basis(factor, 0, bases.new_work(0, p), found)
+        out = bases.new_fitted(np.cumsum(own) * own, rows, p)
+        bases.save_basis(factor, rows, 0, bases.new_work(0, p), out.bases)
         map_tiles(
             lambda start, stop, work: bases.fill_fitted(
                 problems, factor, n, start, stop, work, out
@@ -130,7 +118,7 @@ def parts_of(source: Rows) -> Iterator[Part]:
         segment, column = int(segments[positions[0]]), columns[positions[0]]
         first, last = sample.bounds[segment : segment + 2]
         x = sample.x[first:last, column if sample.layout == "stacked" else 0]
-        used = np.flatnonzero((weights[first:last] > 0) & ~np.isnan(x).any(axis=1))
+        used = np.flatnonzero(weights[first:last] > 0)
         rows = first + used
         yield Part(
             sample.y,

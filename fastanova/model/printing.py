@@ -170,13 +170,14 @@ def _counts(names: Sequence[str], tests: FTests, alpha: float) -> list[layouts.C
     return counts
 
 
-def tests(
+def f_table(
     title: str,
     names: Sequence[str],
     found: FTests,
     axis: Axis,
     status: NDArray[np.uint8],
     alpha: float,
+    notes: Sequence[str] = (),
 ) -> Document:
     """Tests that have no sums of squares to show."""
     if axis.count != 1:
@@ -198,7 +199,7 @@ def tests(
         names,
         columns,
         found.p[:, 0],
-        _status_note(status),
+        [*notes, *_status_note(status)],
     )
 
 

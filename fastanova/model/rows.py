@@ -71,7 +71,7 @@ class Rows:
             )
         return sources
 
-    def _offsets(self, sources: Ints) -> Ints:
+    def offsets(self, sources: Ints) -> Ints:
         offsets = np.concatenate([[0], np.cumsum(self.sample.rows_of(sources)[1])])
         require_memory(
             8 * offsets[-1],
@@ -83,7 +83,7 @@ class Rows:
     def residuals(self, as_fitted: bool = False) -> Floats:
         """Each fit's residuals, or fitted values, one fit after another."""
         sample, sources = self.sample, self.verified()
-        problems, fits, offsets = sample.problems(), self.stats.fits(), self._offsets(sources)
+        problems, fits, offsets = sample.problems(), self.stats.fits(), self.offsets(sources)
         p, rows = sample.width, int(np.diff(offsets).max(initial=1))
         out, exact = np.empty(offsets[-1]), np.zeros(sources.size, dtype=np.bool_)
         exact[self.stats.exact] = True
@@ -100,12 +100,12 @@ class Rows:
     def weights(self) -> Floats:
         """Like ``residuals``: each row's weight, or 0 where it does not count."""
         sources = self.verified()
-        offsets = self._offsets(sources)
+        offsets = self.offsets(sources)
         out = np.empty(offsets[-1])
         kernels.fill_weights(self.sample.problems(), sources, offsets, out)
         return out
 
-    def _cells(self) -> tuple[Ints, Ints]:
+    def cells(self) -> tuple[Ints, Ints]:
         """Like ``residuals``: each value's row and column in the sample's ``y``."""
         first, counts = self.sample.rows_of(self.sources)
         rows = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
@@ -114,11 +114,11 @@ class Rows:
     def values(self) -> NDArray[Any]:
         """Like ``residuals``: the responses themselves."""
         self.verified()
-        return self.sample.y[self._cells()]
+        return self.sample.y[self.cells()]
 
     def input_rows(self) -> Ints:
         """Like ``residuals``: each row's position in the input."""
-        places = self._cells()[0]
+        places = self.cells()[0]
         return places if self.sample.order is None else self.sample.order[places].astype(np.int64)
 
     def arranged(self, values: Floats) -> Floats:
@@ -136,7 +136,7 @@ class Rows:
             else np.unique(rows, return_inverse=True)
         )
         out = np.full((len(kept), len(shown)), np.nan)
-        out[rows, place[self._cells()[1]]] = values
+        out[rows, place[self.cells()[1]]] = values
         return out[:, 0] if width == 1 else out
 
     def sum_log_weights(self) -> Floats:
@@ -157,7 +157,7 @@ class Rows:
             part = self.take(index, self.stats.take(index))
             weights = part.weights()
             np.log(weights, out=weights, where=weights > 0)
-            sums[start:stop] = np.add.reduceat(weights, part._offsets(part.sources)[:-1])
+            sums[start:stop] = np.add.reduceat(weights, part.offsets(part.sources)[:-1])
 
         map_ranges(add, count, tile_size(2 * sample.bounds[-1] / (sample.bounds.size - 1)))
         return sums

@@ -81,6 +81,14 @@ def in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums:
     return Sums(values, stats.per_factor(ranks[bounds[1:]] - ranks[bounds[:-1]]))
 
 
+def of_hypothesis(stats: Stats, contrasts: Floats, robust: bool) -> Sums:
+    """``contrasts`` are independent, and end with their values. NaN if they are not estimable."""
+    owners = np.zeros((1, len(contrasts)), dtype=np.int64)
+    return _answer(
+        stats, Questions(owners, owners, _OWN_CODING, contrasts), robust, output(1, stats.count)
+    )
+
+
 def overall(stats: Stats, design: Design, robust: bool) -> Sums:
     """What all the columns add to a constant if they span one, else to nothing."""
     p = design.width

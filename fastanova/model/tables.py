@@ -14,7 +14,7 @@ from ..report.document import Displayed, Document
 from ..report.frames import long_frame
 from . import discoveries, multiplicity, printing
 from .axis import Axis
-from .distributions import critical_f, require_probability
+from .distributions import critical_f, critical_t, require_probability
 from .ftests import FTests, Tested, quiet
 from .stats import pick
 
@@ -112,6 +112,28 @@ class Test(FResults):
         """The `Status` flags of each response; 0 is fine."""
         return self._axis.public(self._status)
 
+    def _estimated(self, name: str) -> Floats:
+        found = self._estimates()
+        if name not in found:
+            raise AttributeError("only a test of one coefficient or contrast has an estimate")
+        return found[name]
+
+    @property
+    def estimate(self) -> Any:
+        """For a test of one coefficient or contrast, its estimate."""
+        return self._axis.public(self._estimated("estimate"))
+
+    @property
+    def se(self) -> Any:
+        """The standard error of `estimate`."""
+        return self._axis.public(self._estimated("std_error"))
+
+    def confint(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The ``(low, high)`` confidence limits of `estimate`."""
+        half = self._estimated("std_error") * critical_t(level, self._tests.df_resid)
+        estimate = self._estimated("estimate")
+        return self._axis.public(estimate - half), self._axis.public(estimate + half)
+
     def _columns(self, adjust: str | None) -> dict[str, NDArray[Any]]:
         dfs = {"df": self._tests.df, "df_resid": self._tests.df_resid}
         return {"mean": self._mean, **self._estimates(), **dfs, **self._test_columns(adjust)}
@@ -147,7 +169,13 @@ class Test(FResults):
         return discoveries.plot(kind, self._tests.neg_log10_p[0], estimate, None, ax)
 
     def _document(self) -> Document:
-        return printing.tests(self._title, [self.term], self._tests, self._axis, self._status, 0.05)
+        notes = []
+        if self._axis.count == 1 and "conf_low" in (found := self._estimates()):
+            estimate, se, low, high = (f"{values[0]:.6g}" for values in found.values())
+            notes = [f"Estimate {estimate}, standard error {se}, 95% interval {low} to {high}."]
+        return printing.f_table(
+            self._title, [self.term], self._tests, self._axis, self._status, 0.05, notes
+        )
 
 
 class AnovaTable(FResults):

@@ -10,6 +10,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def text_column(texts: Sequence[str], repeats: int) -> Any:
+    import pandas as pd
+
+    return pd.array(list(texts), dtype=str).take(np.tile(np.arange(len(texts)), repeats))
+
+
 def long_frame(
     responses: NDArray[Any], terms: Sequence[str] | None, columns: Mapping[str, Any]
 ) -> "pd.DataFrame":
@@ -19,7 +25,7 @@ def long_frame(
     shape = (1 if terms is None else len(terms), len(responses))
     data: dict[str, Any] = {"response": responses.repeat(shape[0])}
     if terms is not None:
-        data["term"] = pd.array(list(terms), dtype=str).take(np.tile(np.arange(shape[0]), shape[1]))
+        data["term"] = text_column(terms, shape[1])
     for name, values in columns.items():
         data[name] = np.broadcast_to(values, shape).flatten(order="F")
     return pd.DataFrame(data, copy=False)

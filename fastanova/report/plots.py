@@ -24,29 +24,35 @@ class Histogram(NamedTuple):
     density: Any
 
 
-def _plain(text: object) -> str:
+def plain(text: object) -> str:
     """Matplotlib reads text between dollar signs as mathematics."""
     return str(text).replace("$", r"\$")
 
 
-def _axes(ax: Any, count: int) -> Any:
-    if ax is not None:
-        if np.size(ax) != count:
-            raise ValueError(f"this plot needs {count} axes, not {np.size(ax)}")
-        return np.ravel(ax)
+def load_pyplot() -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("plots need matplotlib: pip install matplotlib") from error
+    return pyplot
+
+
+def axes_for(ax: Any, count: int) -> Any:
+    if ax is not None:
+        if np.size(ax) != count:
+            raise ValueError(f"this plot needs {count} axes, not {np.size(ax)}")
+        return np.ravel(ax)
     size = (6.4, 4.2) if count == 1 else (3.8 * count, 3.4)
-    return np.ravel(np.array(pyplot.subplots(1, count, figsize=size, layout="constrained")[1]))
+    return np.ravel(
+        np.array(load_pyplot().subplots(1, count, figsize=size, layout="constrained")[1])
+    )
 
 
 def _draw_curves(ax: Any, curves: Sequence[Curve], x: str, y: str, legend: bool = True) -> None:
     handles = []
     for curve in curves:
         named = curve.x.dtype.kind not in "fiu"
-        places = list(map(_plain, curve.x)) if named else curve.x
+        places = list(map(plain, curve.x)) if named else curve.x
         style = "o:" if np.isnan(curve.exact).all() and not named else "o"
         handles.append(
             ax.errorbar(places, curve.y, _Z_95 * curve.mcse, fmt=style, markersize=4, capsize=2)
@@ -60,15 +66,15 @@ def _draw_curves(ax: Any, curves: Sequence[Curve], x: str, y: str, legend: bool 
             linewidth=1.2,
             zorder=1,
         )
-    ax.set(xlabel=_plain(x), ylabel=_plain(y))
+    ax.set(xlabel=plain(x), ylabel=plain(y))
     if legend and len(curves) > 1:
         ax.legend(
-            handles, [_plain(curve.label) for curve in curves], fontsize="small", frameon=False
+            handles, [plain(curve.label) for curve in curves], fontsize="small", frameon=False
         )
 
 
 def power(curves: Sequence[Curve], x: str, term: str, alpha: float, ax: Any) -> Any:
-    [ax] = _axes(ax, 1)
+    [ax] = axes_for(ax, 1)
     _draw_curves(ax, curves, x, f"rejection rate of {term}")
     ax.axhline(alpha, color="grey", linewidth=0.8, linestyle="--", zorder=0)
     ax.set_title("Simulated, with 95% error bars; solid lines are exact", fontsize="medium")
@@ -77,14 +83,14 @@ def power(curves: Sequence[Curve], x: str, term: str, alpha: float, ax: Any) -> 
 
 
 def variance(shares: Sequence[Curve], variances: Sequence[Curve], ax: Any) -> Any:
-    axes = _axes(ax, 2)
+    axes = axes_for(ax, 2)
     _draw_curves(axes[0], shares, "σ²", "mean R² (lines: the population's)")
     _draw_curves(axes[1], variances, "σ²", "mean estimate of σ² (lines: exact)", legend=False)
     return axes
 
 
 def histograms(panels: Sequence[Histogram], ax: Any) -> Any:
-    axes = _axes(ax, len(panels))
+    axes = axes_for(ax, len(panels))
     for one, panel in zip(axes, panels, strict=True):
         one.stairs(panel.heights, panel.edges, fill=True, alpha=0.45, label="simulated")
         if panel.density is not None:
@@ -96,7 +102,7 @@ def histograms(panels: Sequence[Histogram], ax: Any) -> Any:
 
 
 def p_histogram(counts: Any, edges: Any, ax: Any) -> Any:
-    [ax] = _axes(ax, 1)
+    [ax] = axes_for(ax, 1)
     ax.stairs(counts, edges, fill=True, alpha=0.6)
     ax.axhline(counts.mean(), color="black", linewidth=1, linestyle="--", label="if all were null")
     ax.set(xlabel="p-value", ylabel="tests", xlim=(0, 1))
@@ -110,7 +116,7 @@ def _within_view(strength: Any) -> Any:
 
 
 def p_quantiles(expected: Any, observed: Any, band: Sequence[Any], ax: Any) -> Any:
-    [ax] = _axes(ax, 1)
+    [ax] = axes_for(ax, 1)
     ax.fill_between(expected, *band, color="0.85", label="95% of independent nulls")
     ax.plot(expected, expected, color="black", linewidth=1)
     ax.plot(expected, _within_view(observed), ".", markersize=4, rasterized=True)
@@ -120,7 +126,7 @@ def p_quantiles(expected: Any, observed: Any, band: Sequence[Any], ax: Any) -> A
 
 
 def volcano(estimate: Any, strength: Any, found: Any, rate: float, ax: Any) -> Any:
-    [ax] = _axes(ax, 1)
+    [ax] = axes_for(ax, 1)
     height, label = (
         _within_view(strength),
         f"{found.sum():,} at a false discovery rate of {rate:.0%}",
@@ -138,13 +144,13 @@ def resampled(draws: Any, name: str, observed: float, note: str, ends: Any, ax: 
     finite = draws[np.isfinite(draws)]
     if not finite.size:
         raise ValueError(f"{name} has no resampled values to draw")
-    [ax] = _axes(ax, 1)
+    [ax] = axes_for(ax, 1)
     ax.hist(finite, bins=min(60, 1 + int(2 * finite.size**0.5)), alpha=0.6, density=True)
     ax.axvline(
         observed, color="black", label="estimate" if ends is not None else f"observed, {note}"
     )
     if ends is not None and np.isfinite(ends).all():
         ax.axvspan(*ends, color="0.85", zorder=0, label=f"{note} interval")
-    ax.set(xlabel=_plain(name), ylabel="density")
+    ax.set(xlabel=plain(name), ylabel="density")
     ax.legend(frameon=False)
     return ax

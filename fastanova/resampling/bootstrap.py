@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..kernels.intervals import BIAS, FAILED, HIGH, LOW, SPREAD
+from ..kernels.intervals import FAILED, HIGH, LOW, MEAN, SPREAD
 from ..kernels.jit import Floats
 from ..kernels.refits import PAIRS, RESIDUAL, WILD
 from ..kernels.results import NO_RESIDUAL_DF, NON_FINITE
 from ..model.distributions import require_probability
 from ..model.fit import Fit
-from ..model.fitting import COVARIANCES
 from ..model.ftests import quiet
 from ..model.parts import Part, parts_of
 from ..report import layouts, plots
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 SCHEMES = {"pairs": PAIRS, "residual": RESIDUAL, "wild": WILD}
 INTERVALS = ("percentile", "basic", "bca", "studentized")
 _EXTRA_NAMES = ("sigma2", "r2")
+BIAS = MEAN  # its row of the summaries, once the estimate is taken off
 
 
 class Bootstrap(Displayed):
@@ -75,7 +75,7 @@ class Bootstrap(Displayed):
                 positions = part.positions[members]
                 own = draws[: positions.size]
                 self._save(
-                    positions, own, *refitter.run(members, self._estimate[-1, positions], own)
+                    positions, own, *refitter.run(members, self._estimate[:, positions], own)
                 )
 
         map_tiles(run, -(-count // size), 1, lambda: refitter.new_draws(min(size, count)))
@@ -84,23 +84,29 @@ class Bootstrap(Displayed):
         names, estimate = len(self.names), self._estimate[:, positions]
         with quiet():
             scales = np.where(np.isnan(estimate), np.nan, scales)
-            ends = out[LOW:, :names] * scales
+            origins = estimate.copy()  # a coefficient's draws are changes, the others' values
+            origins[-2:] = 0.0
+            ends = origins + out[LOW:, :names] * scales
             failed = out[FAILED, :names]
             if self.interval == "basic":
-                ends = -ends[::-1]
+                ends = 2 * estimate - ends[::-1]
             elif self.interval == "studentized":
                 se = self._fit._coefficients.se[:, positions]
-                ends[:, :-2] = np.where(se == 0, 0.0, -out[LOW:, names:][::-1] * se)
+                ends[:, :-2] = (
+                    estimate[:-2]
+                    - np.where(se == 0, 0.0, out[LOW:, names:][::-1] * se)
+                    + 0 * scales[:-2]
+                )
                 ends[:, -2:] = np.nan
                 failed[:-2] = np.where(se == 0, failed[:-2], out[FAILED, names:])
             self._summaries[FAILED][:, positions] = np.nan_to_num(failed + 0 * scales)
-            for row in (BIAS, SPREAD):
-                self._summaries[row][:, positions] = out[row, :names] * scales
-            self._summaries[LOW:, :, positions] = estimate + ends
+            self._summaries[BIAS][:, positions] = out[MEAN, :names] * scales + (origins - estimate)
+            self._summaries[SPREAD][:, positions] = out[SPREAD, :names] * scales
+            self._summaries[LOW:, :, positions] = ends
             if self._draws is not None:
                 drawn = names - 2 * (self.scheme == "wild")
-                changes = draws[:, :drawn, : self.n_resamples].transpose(1, 2, 0)
-                values = estimate[:drawn, None] + changes * scales[:drawn, None]
+                found = draws[:, :drawn, : self.n_resamples].transpose(1, 2, 0)
+                values = origins[:drawn, None] + found * scales[:drawn, None]
                 self._draws[:drawn, :, positions] = values
 
     @property
@@ -165,7 +171,7 @@ class Bootstrap(Displayed):
             fit = self._fit if self._axis.single else self._fit[position]
             source, place = Bootstrap(fit, self.scheme, self._options, self.level, True), 0
         assert source._draws is not None
-        ends, note = self._summaries[LOW:, row, position], f"{self.level:.0%} {self.interval}"
+        ends, note = self._summaries[LOW:, row, position], f"{100 * self.level:g}% {self.interval}"
         estimate = self._estimate[row, position]
         return plots.resampled(source._draws[row, :, place], name, estimate, note, ends, ax)
 
@@ -243,6 +249,11 @@ def bootstrap(
         raise ValueError(
             f"the name {name!r} is reserved for a row of the results; rename that column"
         )
+    if keep not in (True, False):
+        raise TypeError(f"keep must be True or False, not {keep!r}")
+    clusters = read_labels(fit, cluster, "cluster")
+    if clusters is not None and np.unique(clusters[clusters >= 0]).size < 2:
+        raise ValueError("the rows are all in one cluster, so there is nothing to resample")
     require_probability(level, "level")
     resamples, names = read_resamples(n_resamples), len(fit.coef_names) + 2
     require_memory(
@@ -252,12 +263,13 @@ def bootstrap(
     )
     options = Options(
         SCHEMES[scheme],
-        COVARIANCES[fit.cov],
+        fit.cov,
+        fit._stats.estimable,
         resamples,
         interval.lower(),
         -NormalDist().inv_cdf((1 - level) / 2),
         read_labels(fit, strata, "strata"),
-        read_labels(fit, cluster, "cluster"),
+        clusters,
         root_key(rng),
     )
     return Bootstrap(fit, scheme, options, level, keep)

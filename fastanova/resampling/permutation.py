@@ -41,6 +41,14 @@ def _columns(design: Design, term: str) -> tuple[Ints, int, int]:
     return np.argsort(roles, kind="stable"), int((roles < 1).sum()), int((roles < 2).sum())
 
 
+def _holds_the_mean(design: Design, name: str) -> bool:
+    """Permuting cannot move the mean, so a term that stands for it is tested by sign flips."""
+    if name == INTERCEPT or design.intercept:
+        return name == INTERCEPT
+    term = design.terms[design.find(name)]
+    return len(term.factors) == len(term.variables) and not any(term.skips)
+
+
 class PermutationTest(Displayed):
     """The result of `permutation_test`. Arrays have the response axis.
 
@@ -62,10 +70,14 @@ class PermutationTest(Displayed):
 
     def __init__(self, fit: Fit, term: str, most: int, blocks: Slots | None, key: bytes) -> None:
         self._fit, self._axis, self._blocks, self._most = fit, fit._axis, blocks, most
-        self._flips = term == INTERCEPT
         with silenced():  # the warning is of the F distribution, which is not relied on here
-            test = None if self._flips else fit.test(term)
+            test = (
+                None
+                if term == INTERCEPT
+                else fit.test(fit._design.term_names[fit._design.find(term)])
+            )
         self.term = term if test is None else test.term
+        self._flips = _holds_the_mean(fit._design, self.term)
         self._tests: FTests = fit._coefficients.tests.row(0) if test is None else test._tests
         ratio, count = self._tests.ratio[0], self._axis.count
         df, df_resid = (np.full(count, x) for x in (self._tests.df[0], self._tests.df_resid))
@@ -77,7 +89,7 @@ class PermutationTest(Displayed):
         question = Question(first, last, columns.size, 0, COVARIANCES[fit.cov], *extremes, 0.0)
         self._shuffler = Shuffler(columns, question, shares, df, df_resid, key)
         self._p, self._p_fwer = np.full((2, count), np.nan)
-        self.n_resamples, self.exact = most, False
+        self.n_resamples, self.exact, self._apart = most, False, False
         parts = [
             self._shuffler.prepared(part.with_responses(chosen))
             for part in parts_of(fit._rows)
@@ -122,6 +134,7 @@ class PermutationTest(Displayed):
         self._p[order], family = self._shares_beating(plans, order)
         for part in [] if whole else parts:
             for alone in self._enumerated_apart(part):
+                self._apart = True
                 self._p[alone[0].positions] = self._shares_beating([alone], alone[0].positions)[0]
         family = np.maximum(family, self._p[order])
         self._p_fwer[order] = np.maximum.accumulate(family[::-1])[::-1]
@@ -191,7 +204,8 @@ class PermutationTest(Displayed):
 
     def _document(self) -> Document:
         kind = "sign flips" if self._flips else "permutations"
-        heading = f"Test of {self.term} by {'all ' * self.exact}{self.n_resamples:,} {kind}"
+        count = f"{'all ' * self.exact}{self.n_resamples:,} {kind}"
+        heading = f"Test of {self.term} by {count}{', or all where there are fewer' * self._apart}"
         order = np.lexsort((-self._tests.neg_log10_p[0], self._p_fwer))
         columns = {"response": self._axis.labels} | self._frame_columns()
         found = int(np.count_nonzero(self._p_fwer <= 0.05))

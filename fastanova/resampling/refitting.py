@@ -10,9 +10,12 @@ from ..kernels.jit import Flags, Floats, Ints, Slots, padded, scratch
 from ..kernels.products import EXACT_WIDE, TALL
 from ..kernels.refits import JACKKNIFE, PAIRS, WILD, Errors, Scheme
 from ..kernels.results import CLASSICAL
+from ..model.fitting import COVARIANCES
+from ..model.ftests import quiet
 from ..model.parts import Part
 from ..runtime.seeds import Stream
 from ..runtime.tiles import map_tiles, raise_if_cancelled, tile_size
+from .extremes import has_giant, is_extreme, refit_whole
 from .inputs import RESERVED_A_ROW, codes_in, run_bounds
 
 _ROUND = 32  # a multiple of every processor's panel, so that all draw alike
@@ -20,6 +23,7 @@ _STREAM_CELLS, _MOST_STREAM = 1 << 17, 512
 _DRAW_CELLS, _MOST_RESPONSES = 1 << 23, 32 * TALL
 _MOST_PANEL_CELLS = 1 << 16
 _NANOSECONDS_A_CALL = 2e8
+_COLLAPSED = 1e-5  # a resample's residual sum, over the sample's
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class Options:
     """``z`` is the normal score of the interval's upper end."""
 
     kind: int
-    cov: int
+    cov: str
+    estimable: Flags
     resamples: int
     interval: str
     z: float
@@ -48,14 +53,12 @@ class Refitter:
         edges = run_bounds(strata[order], units[order])
         if edges.size - 1 != np.unique(units).size:
             raise ValueError("each cluster must lie within one stratum")
-        if options.cluster is not None and edges.size < 3:
-            raise ValueError("the rows are all in one cluster, so there is nothing to resample")
         self.part, self.options = part.with_rows(order), options
         self.strata = run_bounds(strata[order][edges[:-1]])
         sizes = np.diff(self.strata)
         self.scheme = Scheme(
             options.kind,
-            options.cov,
+            COVARIANCES[options.cov],
             options.interval == "studentized",
             np.repeat(np.arange(edges.size - 1, dtype=np.int32), np.diff(edges)),
             np.repeat(self.strata[:-1], sizes).astype(np.float64),
@@ -63,8 +66,13 @@ class Refitter:
         )
         rows, p = strata.size, part.width
         self.statistics = p + 2 + p * self.scheme.studentized
-        self.length = min(_MOST_STREAM, padded(_STREAM_CELLS // rows + 1, _ROUND))
-        self.sandwich = self.scheme.studentized and options.cov != CLASSICAL
+        self.length = min(
+            _MOST_STREAM, padded(_STREAM_CELLS // (rows * (1 + p * p // 64)) + 1, _ROUND)
+        )
+        self.extreme = options.kind == PAIRS and (
+            has_giant(part.weights) or any(map(is_extreme, part.x.T))
+        )
+        self.sandwich = self.scheme.studentized and self.scheme.cov != CLASSICAL
         self.by_products = options.kind != PAIRS and not self.sandwich and rows <= _MOST_PANEL_CELLS
 
     def _cost(self, own: float) -> float:
@@ -107,21 +115,17 @@ class Refitter:
             refits.fill_errors(fitted, kind, rows, errors)
         return errors
 
-    def _refit(
-        self, fitted: Fitted, scheme: Scheme, estimates: Floats, total: int, draws: Floats
-    ) -> None:
+    def _refit(self, fitted: Fitted, scheme: Scheme, total: int, draws: Floats) -> None:
         errors, count = self._errors(fitted, scheme.kind), fitted.slots.size
         others = np.setdiff1d(np.argsort(fitted.slots, kind="stable"), errors.members, True)
-        key, length = self.options.key + b"%d" % self.part.segment, self.length
+        length = self.length
 
         def run(first: int, last: int, work: refits.Work) -> None:
             for stream in range(first, last):
                 raise_if_cancelled()
-                start, state = stream * length, Stream(key, stream).state
+                start, state = stream * length, self._state(stream)
                 stop = min(start + length, total)
-                refits.refit(
-                    scheme, fitted, errors, others, estimates, state, start, stop, work, draws
-                )
+                refits.refit(scheme, fitted, errors, others, state, start, stop, work, draws)
 
         map_tiles(
             run,
@@ -133,33 +137,76 @@ class Refitter:
             RESERVED_A_ROW * scheme.unit_of.size,
         )
 
-    def run(self, members: slice, r2: Floats, draws: Floats) -> tuple[Floats, Floats]:
+    def _state(self, stream: int) -> Floats:
+        return Stream(self.options.key + b"%d" % self.part.segment, stream).state
+
+    def _mend_extremes(
+        self, members: slice, estimates: Floats, scales: Floats, draws: Floats
+    ) -> None:
+        part, p, options = self.part, self.part.width, self.options
+        suspect = (
+            np.fmin.reduce(draws[:, p, : options.resamples], axis=1) * part.rows.size < _COLLAPSED
+        )
+        heavy = np.full(len(draws), self.extreme)
+        if part.cell_weights is not None:
+            heavy |= [has_giant(own) for own in part.cells(part.cell_weights, members).T]
+        for k in np.flatnonzero((suspect | heavy) & (estimates[p] > 0)):
+            member = members.start + int(k)
+            if not (heavy[k] or is_extreme(part.cells(part.y, [member]))):
+                continue
+            cov = options.cov if self.scheme.studentized else "classical"
+            whole = refit_whole(
+                part,
+                member,
+                self.scheme,
+                cov,
+                options.estimable,
+                options.resamples,
+                self.length,
+                self._state,
+            )
+            with quiet():
+                whole[:p] -= estimates[:p, k, None]
+                t = np.where(whole[p + 2 :] > 0, whole[:p] / whole[p + 2 :], np.nan)
+                found = np.vstack([whole[: p + 2] / scales[:, k, None], t])
+            draws[k, :, : options.resamples] = found[: self.statistics]
+
+    def run(self, members: slice, estimates: Floats, draws: Floats) -> tuple[Floats, Floats]:
         """Fill the draws. Returns their summaries, as ``kernels.intervals`` has them, and what
-        turns those of each statistic into its own units."""
+        turns each statistic's into its own units: NaN where there is nothing to resample."""
         part, options, scheme, p = self.part, self.options, self.scheme, self.part.width
         fitted = part.fitted(members)
         results, count = fitted.results, fitted.slots.size
-        df = results.n - fitted.bases.kept.sum(axis=1)[fitted.slots]
-        inexact = fitted.residuals.any(axis=1)
-        estimates = np.column_stack([inexact / np.maximum(df, 1), r2])
-        self._refit(fitted, scheme, estimates, options.resamples, draws)
+        with quiet():
+            sizes = fitted.bases.sizes[fitted.slots].T * results.unit
+            scales = np.vstack([sizes, results.unit * results.unit, np.ones(count)])
+        self._refit(fitted, scheme, options.resamples, draws)
+        if scheme.kind == PAIRS:
+            self._mend_extremes(members, estimates, scales, draws)
 
         corrected, units = options.interval == "bca", scheme.firsts.size
         deleted = np.empty((0, 0, 0))
-        if corrected and units < part.rows.size:
+        if units < part.rows.size:
+            firsts = np.flatnonzero(np.diff(scheme.unit_of, prepend=-1))
+            occupied = np.add.reduceat(fitted.bases.roots, firsts, axis=1) > 0
+            scales[:, occupied.sum(axis=1)[fitted.slots] < 2] = np.nan
+        if units < part.rows.size and corrected:
             deleted = np.empty((count, p + 2, padded(units, EXACT_WIDE)))
-            self._refit(fitted, scheme._replace(kind=JACKKNIFE), estimates, units, deleted)
+            self._refit(fitted, scheme._replace(kind=JACKKNIFE), units, deleted)
+        df = results.n - fitted.bases.kept.sum(axis=1)[fitted.slots]
+        centres = np.zeros((self.statistics, count))
+        centres[p], centres[p + 1] = 1 / np.maximum(df, 1), estimates[p + 1]
         wanted: Flags = np.ones(self.statistics, dtype=np.bool_)
         wanted[p : p + 2] = scheme.kind != WILD
         strata: Ints = self.strata if corrected else self.strata[:0]
         out = np.full((intervals.HIGH + 1, self.statistics, count), np.nan)
-        given = fitted, part.rows.size, draws, options.resamples, wanted, options.z, strata, deleted
+        given = fitted, part.rows.size, draws, centres, options.resamples, wanted, options.z
         map_tiles(
-            lambda start, stop, work: intervals.summarise(*given, start, stop, work, out),
+            lambda start, stop, work: intervals.summarise(
+                *given, strata, deleted, start, stop, work, out
+            ),
             count,
             tile_size(self.statistics * (options.resamples + part.rows.size)),
             lambda: intervals.new_work(draws.shape[2], p, fitted.residuals.shape[1] * corrected),
         )
-        with np.errstate(over="ignore", under="ignore"):
-            sizes = fitted.bases.sizes[fitted.slots].T * results.unit
-            return out, np.vstack([sizes, results.unit * results.unit, np.ones(count)])
+        return out, scales

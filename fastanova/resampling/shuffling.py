@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..kernels import permutations
 from ..kernels.arrangements import Arrangements
@@ -13,6 +12,7 @@ from ..kernels.permutations import Observed, Question
 from ..kernels.products import ROUGH_WIDE, TALL, new_rough, rough_error
 from ..kernels.results import CLASSICAL
 from ..model.parts import Part
+from ..model.replicates import row_codes
 from ..runtime.seeds import Stream
 from ..runtime.tiles import map_ranges, map_tiles, raise_if_cancelled, tile_size
 from .inputs import RESERVED_A_ROW, run_bounds
@@ -22,11 +22,6 @@ _FEWEST_ROUNDED = 8
 _MOST_ROUNDED_CELLS = 1 << 19
 _NANOSECONDS_A_CALL = 1e8
 _NONE = np.zeros(0, dtype=np.int64)
-
-
-def _row_codes(values: NDArray[np.generic]) -> Ints:
-    rows = np.ascontiguousarray(values)
-    return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
 
 
 def gap_patterns(part: Part) -> Flags:
@@ -63,12 +58,12 @@ def enumerated(
         part, plan = drawn(part, blocks, True)
         total = 2 ** min(plan.bounds.size - 1, 64)
         return (part, plan._replace(total=total)) if total <= most else None
-    classes = _row_codes(np.column_stack([part.x, part.weights]) + 0.0)
+    classes = row_codes(np.column_stack([part.x, part.weights]) + 0.0)
     for step in range(2 if by_gaps and part.own.any() else 1):
         if step:
             weights = part.cell_weights
-            cells = [] if weights is None else [_row_codes(part.cells(weights, slice(None)))]
-            classes = _row_codes(np.column_stack([classes, _row_codes(gap_patterns(part)), *cells]))
+            cells = [] if weights is None else [row_codes(part.cells(weights, slice(None)))]
+            classes = row_codes(np.column_stack([classes, row_codes(gap_patterns(part)), *cells]))
         order = np.lexsort((classes, blocks))
         bounds, edges = run_bounds(blocks[order]), run_bounds(blocks[order], classes[order])
         if (totals := _totals(bounds, edges, most)) is None:

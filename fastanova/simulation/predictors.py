@@ -216,7 +216,7 @@ class Model:
         if self.fixed:
             return self.sample.x
         table = Table(self.predictors.long(drawn, reps, self.names), reps)
-        matrix = gate.refill(self.design, self.formula, table)
+        matrix = gate.refill(self.design, table)
         return matrix.reshape(-1, self.rows, reps).transpose(1, 2, 0)
 
     def sample_of(self, x: Floats, y: Floats, weights: Floats | None = None) -> Sample:

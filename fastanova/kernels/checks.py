@@ -1,0 +1,210 @@
+"""What a response's weighted residuals say of its model, and its rows' leverages."""
+
+import numpy as np
+
+from .bases import Bases, Fitted, Work, factor_own_rows, save_basis, save_residuals
+from .factorise import fill_basis
+from .jit import Floats, Ints, helper, inlined, kernel
+from .lanes import LANES, Lanes, fma, lane_sum, load, splat, sqrt, store, where
+from .views import Problems
+
+# The rows of the results. RESET is the ratio of ``tails``.
+RESET, RESET_DF, BREUSCH_PAGAN, BREUSCH_PAGAN_DF, JARQUE_BERA, DURBIN_WATSON = range(6)
+# The rows of ``vectors``, the last of which belong to the basis, and of ``coordinates``.
+_ERROR, _SQUARE, _CUBE, _KEPT, _INVERSE_ROOT = range(5)
+_MODEL, _ONES = _KEPT, _INVERSE_ROOT
+VECTORS = _INVERSE_ROOT + 1
+_IN_SPAN, _ONLY_ROUNDING = 1e-20, 1e-12
+
+
+@inlined
+def _combined(basis: Floats, coordinates: Floats, row: int, i: int) -> Lanes:
+    total = splat(0.0)
+    for a in range(coordinates.shape[1]):
+        total = fma(load(basis, a, i), coordinates[row, a], total)
+    return total
+
+
+@helper
+def _prepare(bases: Bases, rows: int, vectors: Floats, coordinates: Floats) -> None:
+    for i in range(0, rows, LANES):
+        root = load(bases.roots, 0, i)
+        store(where(root > 0.0, 1.0 / root, 0.0), vectors, _INVERSE_ROOT, i)
+    for a in range(coordinates.shape[1]):
+        total = splat(0.0)
+        for i in range(0, rows, LANES):
+            total += load(bases.vectors, 0, a, i)
+        coordinates[_ONES, a] = lane_sum(total)
+
+
+@inlined
+def _reset(
+    basis: Floats, rows: int, sizes: tuple[float, float], vectors: Floats, coordinates: Floats
+) -> tuple[float, int]:
+    """What the square and the cube of the fitted values explain, and the rank that they add."""
+    ss = sc = cc = se = ce = splat(0.0)
+    for i in range(0, rows, LANES):
+        square = load(vectors, _SQUARE, i) - _combined(basis, coordinates, _SQUARE, i)
+        cube = load(vectors, _CUBE, i) - _combined(basis, coordinates, _CUBE, i)
+        error = load(vectors, _ERROR, i)
+        ss, sc, cc = fma(square, square, ss), fma(square, cube, sc), fma(cube, cube, cc)
+        se, ce = fma(square, error, se), fma(cube, error, ce)
+    first, cross, second = lane_sum(ss), lane_sum(sc), lane_sum(cc)
+    along, across, left = lane_sum(se), lane_sum(ce), second
+    explained, df = 0.0, 0
+    if first > _IN_SPAN * sizes[0]:
+        explained, df = along * along / first, 1
+        across, left = across - along * cross / first, second - cross * cross / first
+    if second > _IN_SPAN * sizes[1] and left > _ONLY_ROUNDING * second:
+        explained, df = explained + across * across / left, df + 1
+    return explained, df
+
+
+@inlined
+def _durbin_watson(rows: int, n: int, vectors: Floats) -> float:
+    """The sum of squared steps between the rows that count."""
+    errors = vectors[_ERROR] if n == rows else vectors[_KEPT]
+    count = 0
+    for i in range(rows if n < rows else 0):
+        errors[np.uint64(count)] = vectors[_ERROR, i]
+        count += vectors[_INVERSE_ROOT, i] > 0.0
+    whole, squares = (n - 1) // LANES * LANES, splat(0.0)
+    for i in range(0, whole, LANES):
+        step = load(errors, i + 1) - load(errors, i)
+        squares = fma(step, step, squares)
+    total = lane_sum(squares)
+    for i in range(whole, n - 1):
+        total += (errors[i + 1] - errors[i]) ** 2
+    return total
+
+
+@helper
+def _diagnose(
+    basis: Floats, rows: int, n: int, rank: int, vectors: Floats, coordinates: Floats, out: Floats
+) -> None:
+    """From the residuals in ``vectors``, and the fitted values' ``coordinates``."""
+    p, length = coordinates.shape[1], 0.0
+    for a in range(p):
+        length += coordinates[_MODEL, a] ** 2
+    scale = 1.0 / sqrt(length) if length > 0.0 else 0.0
+    e1 = e2 = e3 = e4 = squares = cubes = splat(0.0)
+    for i in range(0, rows, LANES):
+        error, weighted = load(vectors, _ERROR, i), _combined(basis, coordinates, _MODEL, i) * scale
+        fitted = weighted * load(vectors, _INVERSE_ROOT, i)
+        square, cube, u = weighted * fitted, weighted * fitted * fitted, error * error
+        store(square, vectors, _SQUARE, i)
+        store(cube, vectors, _CUBE, i)
+        e1, e2, e3, e4 = e1 + error, e2 + u, fma(u, error, e3), fma(u, u, e4)
+        squares, cubes = fma(square, square, squares), fma(cube, cube, cubes)
+    mean, second, third, fourth = (
+        lane_sum(e1) / n,
+        lane_sum(e2) / n,
+        lane_sum(e3) / n,
+        lane_sum(e4) / n,
+    )
+
+    spread = along = spanned = 0.0
+    for a in range(p):
+        us = ss = cs = splat(0.0)
+        for i in range(0, rows, LANES):
+            error, q = load(vectors, _ERROR, i), load(basis, a, i)
+            us = fma(fma(error, error, -second), q, us)
+            ss, cs = fma(load(vectors, _SQUARE, i), q, ss), fma(load(vectors, _CUBE, i), q, cs)
+        coordinates[_SQUARE, a], coordinates[_CUBE, a], effect = (
+            lane_sum(ss),
+            lane_sum(cs),
+            lane_sum(us),
+        )
+        spread, along = spread + effect * effect, along + effect * coordinates[_ONES, a]
+        spanned += coordinates[_ONES, a] ** 2
+    adds_constant = n - spanned > 1e3 * _ONLY_ROUNDING * n
+    spread += along * along / (n - spanned) if adds_constant else 0.0
+    varies = fourth - second * second > _ONLY_ROUNDING * fourth and rank + adds_constant > 1
+    out[BREUSCH_PAGAN] = spread / (fourth - second * second) if varies else np.nan
+    out[BREUSCH_PAGAN_DF] = rank + adds_constant - 1
+
+    explained, df = _reset(basis, rows, (lane_sum(squares), lane_sum(cubes)), vectors, coordinates)
+    left = n * second - explained
+    ratio = explained / left if left > 0.01 * _ONLY_ROUNDING * explained else np.inf
+    out[RESET], out[RESET_DF] = ratio if 0 < df < n - rank else np.nan, df
+
+    variance = second - mean * mean
+    skew = third - mean * (3.0 * second - 2.0 * mean * mean)
+    tails = fourth - mean * (4.0 * third - mean * (6.0 * second - 3.0 * mean * mean))
+    out[JARQUE_BERA] = (
+        n / 6.0 * (skew * skew / variance**3 + (tails / variance**2 - 3.0) ** 2 / 4.0)
+    )
+    out[DURBIN_WATSON] = _durbin_watson(rows, n, vectors) / (n * second)
+
+
+@kernel
+def diagnose_complete(
+    block: Floats,
+    responses: Ints,
+    centres: Floats,
+    effects: Floats,
+    units: Floats,
+    bases: Bases,
+    n: int,
+    rank: int,
+    vectors: Floats,
+    coordinates: Floats,
+    out: Floats,
+) -> None:
+    """``block`` has, in its rows, responses whose float64 effects give their residuals."""
+    rows, basis = block.shape[1], bases.vectors[0]
+    whole = rows // LANES * LANES
+    _prepare(bases, rows, vectors, coordinates)
+    for k, j in enumerate(responses):
+        scale = 1.0 / units[j]
+        for a in range(coordinates.shape[1]):
+            coordinates[_MODEL, a] = effects[a, j] * scale
+        for i in range(whole, rows):
+            vectors[_ERROR, i] = block[k, i]
+        for i in range(0, rows, LANES):
+            value, root = (
+                load(block, k, i) if i < whole else load(vectors, _ERROR, i),
+                load(bases.roots, 0, i),
+            )
+            error = (value - centres[j]) * scale * root - _combined(basis, coordinates, _MODEL, i)
+            store(where(root > 0.0, error, 0.0), vectors, _ERROR, i)
+        _diagnose(basis, rows, n, rank, vectors, coordinates, out[j])
+
+
+@kernel
+def diagnose_own(
+    problems: Problems,
+    sources: Ints,
+    responses: Ints,
+    work: Work,
+    one: Fitted,
+    vectors: Floats,
+    coordinates: Floats,
+    out: Floats,
+) -> None:
+    """Refit each response in double-double, in the scratch ``one``."""
+    for j in responses:
+        rows, n = factor_own_rows(problems, sources[j], work)
+        save_basis(work.factor, rows, 0, work, one.bases)
+        save_residuals(work.factor, problems.intercept, rows, n, 0, work, one)
+        _prepare(one.bases, rows, vectors, coordinates)
+        rank = 0
+        for a in range(problems.columns):
+            coordinates[_MODEL, a] = one.results.effects[a, 0] / one.results.unit[0]
+            rank += one.bases.kept[0, a]
+        for i in range(0, rows, LANES):
+            store(load(one.residuals, 0, i), vectors, _ERROR, i)
+        _diagnose(one.bases.vectors[0], rows, n, rank, vectors, coordinates, out[j])
+
+
+@kernel
+def fill_slack(
+    problems: Problems, sources: Ints, offsets: Ints, work: Work, one: Fitted, out: Floats
+) -> None:
+    """Write from each problem's offset on one minus its leverages."""
+    slack = one.bases.slack[0]
+    for k in range(sources.size):
+        rows, _ = factor_own_rows(problems, sources[k], work)
+        fill_basis(work.factor, 0, rows, work.wide, one.bases.vectors[0], slack)
+        for i in range(rows):
+            out[offsets[k] + i] = slack[i]

@@ -1,0 +1,21 @@
+"""Look up smooth functions on [0, inf) in equal polynomial pieces of x / (x + KNEE)."""
+
+import numpy as np
+
+from .jit import Floats, Ints, kernel
+from .pieces import TERMS
+
+PIECES, KNEE = 128, 5.0
+
+
+@kernel
+def look_up(x: Floats, powers: Floats, tables: Ints, out: Floats) -> None:
+    """``powers`` is (tables, PIECES, TERMS). ``tables`` has one entry for all, or one for each."""
+    for j in range(x.size):
+        place = PIECES - PIECES * KNEE / (x[j] + KNEE)
+        piece = np.uint64(min(place, PIECES - 1.0) if place >= 0.0 else 0.0)
+        position, row = 2.0 * (place - piece) - 1.0, powers[tables[min(j, tables.size - 1)], piece]
+        square, even, odd = position * position, 0.0, 0.0
+        for k in range(TERMS - 2, -1, -2):
+            even, odd = even * square + row[k], odd * square + row[k + 1]
+        out[j] = even + position * odd

@@ -1,0 +1,114 @@
+"""The general linear F test."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..design.equations import read_equations
+from ..design.inputs import as_numbers, is_pandas, suggestion
+from ..design.terms import Design
+from ..kernels.jit import Floats
+from . import squares
+from .coefficients import Coefficients, estimable
+from .ftests import Tested
+from .robust import warn_if_liberal
+from .stats import Stats
+from .tables import Test
+
+if TYPE_CHECKING:
+    from .fit import Fit
+
+_DEPENDENT_WITHIN = 1e-12
+
+
+def names_a_term(design: Design, text: Any) -> bool:
+    """Anything else is a hypothesis. Text that is neither gets the error for a term."""
+    if not isinstance(text, str) or text in design.term_names:
+        return isinstance(text, str)
+    try:
+        design.find(text)
+    except KeyError:
+        pass
+    else:
+        return True
+    try:
+        read_equations(design, text)
+    except (KeyError, ValueError):
+        return "=" not in text
+    return False
+
+
+def _read_matrix(design: Design, matrix: Any, rhs: Any) -> Floats:
+    names = list(design.coef_names)
+    if isinstance(matrix, Mapping) or is_pandas(matrix, "DataFrame", "Series"):
+        for name in matrix.keys():  # noqa: SIM118 (a series iterates over its values)
+            if name not in names:
+                raise KeyError(f"the model has no coefficient {name!r}. {suggestion(name, names)}")
+        matrix = np.column_stack(np.broadcast_arrays(*(matrix.get(name, 0.0) for name in names)))
+    values = as_numbers(matrix, "L")[0]
+    if values.ndim not in (1, 2) or values.shape[-1] != len(names) or not values.size:
+        raise TypeError(
+            f"test() takes a term's name, equations, or a matrix with a column for each of the "
+            f"{len(names)} coefficients, but this has shape {values.shape}"
+        )
+    values, sides = np.atleast_2d(values), as_numbers(rhs, "rhs")[0].ravel()
+    if sides.size not in (1, len(values)):
+        raise ValueError(f"rhs has {sides.size} values, but the hypothesis has {len(values)} rows")
+    return np.column_stack([values, np.broadcast_to(sides, len(values))]).astype(np.float64)
+
+
+def _independent(rows: Floats) -> Floats:
+    """Leave out the rows that others imply, by elimination, in which units do not matter."""
+    if not np.isfinite(rows).all():
+        raise ValueError("the hypothesis has a value that is missing or infinite")
+    rest, sizes, kept = rows.copy(), np.abs(rows), []
+    for k, row in enumerate(rest):
+        row[np.abs(row) <= _DEPENDENT_WITHIN * sizes[k]] = 0.0
+        if row[:-1].any():
+            pivot = np.argmax(np.abs(row[:-1]) / np.maximum(sizes[k, :-1], np.finfo(float).tiny))
+            multiples = rest[k + 1 :, pivot, None] / row[pivot]
+            rest[k + 1 :] -= multiples * row
+            sizes[k + 1 :] += np.abs(multiples) * sizes[k]
+            kept.append(k)
+        elif row[-1]:
+            raise ValueError("the hypothesis contradicts itself")
+    if not kept:
+        raise ValueError("the hypothesis says nothing of the coefficients")
+    return rows[kept]
+
+
+def test_hypothesis(fit: "Fit", hypothesis: Any, rhs: Any) -> Test:
+    design, stats, name = fit._design, fit._stats, "hypothesis"
+    listed = isinstance(hypothesis, list | tuple) and hypothesis
+    if isinstance(hypothesis, str) or (listed and all(isinstance(x, str) for x in hypothesis)):
+        name = ", ".join(hypothesis) if listed else hypothesis
+        rows = read_equations(design, name)
+        if np.any(rhs) and rows[:, -1].any():
+            raise ValueError("give the right side once: in the equations, or as rhs=")
+        rows = _read_matrix(design, rows[:, :-1], rhs if np.any(rhs) else rows[:, -1])
+    else:
+        rows = _read_matrix(design, hypothesis, rhs)
+    rows = _independent(rows)
+    contrasts = np.ascontiguousarray(rows[:, :-1])
+    if not estimable(stats.factors, contrasts)[1].all():
+        aliased = np.array(design.coef_names)[~stats.estimable].tolist()
+        raise ValueError(
+            f"the hypothesis is not estimable: {', '.join(aliased[:5])} cannot be told from the "
+            "other columns, and it depends on how their effect is shared out"
+        )
+    if len(rows) > 1:
+        bounds = zip(design.terms, design.bounds, design.bounds[1:], strict=False)
+        involved = [term for term, start, stop in bounds if contrasts[:, start:stop].any()]
+        warn_if_liberal(stats, fit._source, involved)
+    tested = Tested(stats, partial(squares.of_hypothesis, stats, rows))
+    estimates = partial(_estimates, stats, contrasts) if len(rows) == 1 else dict
+    return Test(name, tested.tests, fit._axis, stats.mean, stats.status, estimates)
+
+
+def _estimates(stats: Stats, contrast: Floats) -> dict[str, Floats]:
+    found = Coefficients(stats, contrast)
+    names = "estimate", "std_error", "conf_low", "conf_high"
+    values = found.estimate, found.se, *found.interval(0.95)
+    return {name: rows[0] for name, rows in zip(names, values, strict=True)}

@@ -1,0 +1,182 @@
+"""Check a fit against its rows: tests of its assumptions, and each row's influence."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..kernels import bases, checks
+from ..kernels.bases import Fitted
+from ..kernels.jit import Flags, Floats, Ints, scratch
+from ..kernels.lanes import LANES
+from ..kernels.precise import UNIT_LEVERAGE_SLACK
+from ..kernels.products import room_for_rounding
+from ..kernels.results import ALIASED
+from ..report.frames import long_frame
+from ..runtime.tiles import map_tiles, tile_size
+from .blocks import as_rows
+from .distributions import chi_square_tail
+from .factoring import factor_design
+from .ftests import FTests, quiet
+from .rows import Rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .fit import Fit
+
+_ONE_SLOT = np.zeros(1, dtype=np.int64)
+_ONLY_ROUNDING = 1e-14
+
+
+class Influence(NamedTuple):
+    """What `Fit.influence` gives. Each is laid out like `Fit.fitted`, and is NaN in unused rows.
+
+    ``standardized`` residuals are over their standard errors, and ``studentized`` ones over those
+    from a fit without their own row.
+
+    Examples
+    --------
+    >>> fa.ols([1, 2, 3, 4, 10], [1.1, 1.9, 3.2, 3.8, 6.0]).influence().leverage.round(2)
+    array([0.38, 0.28, 0.22, 0.2 , 0.92])
+    """
+
+    leverage: Floats
+    standardized: Floats
+    studentized: Floats
+    cooks_distance: Floats
+
+
+def _new_refit(source: Rows) -> tuple[bases.Work, Fitted]:
+    rows, p = source.sample.most_rows, source.sample.width
+    return bases.new_work(rows, p), bases.new_fitted(_ONE_SLOT, rows, p)
+
+
+def _refit_tile(source: Rows) -> int:
+    sample = source.sample
+    return tile_size(
+        1000 + sample.bounds[-1] / (sample.bounds.size - 1) * (5 + 0.3 * sample.width**2)
+    )
+
+
+def _is_complete(source: Rows) -> Flags:
+    """Whether each response has all the rows of a shared design, and their weights."""
+    sample, stats = source.sample, source.stats
+    if sample.layout != "shared" or sample.cell_weights is not None:
+        return np.zeros(stats.count, dtype=np.bool_)
+    rows = np.count_nonzero(np.broadcast_to(sample.row_weights, len(sample.y)))
+    return np.broadcast_to(stats.n == rows, stats.count)
+
+
+def _slack(source: Rows) -> Floats:
+    """Like ``Rows.residuals``: one minus each leverage."""
+    sources, problems, complete = source.sources, source.sample.problems(), _is_complete(source)
+    offsets = source.offsets(sources)
+    out, shared = np.empty(offsets[-1]), np.flatnonzero(complete)
+    chosen = np.concatenate([shared[:1], np.flatnonzero(~complete)])
+    map_tiles(
+        lambda start, stop, work: checks.fill_slack(
+            problems, sources[chosen[start:stop]], offsets[chosen[start:stop]], *work, out
+        ),
+        chosen.size,
+        _refit_tile(source),
+        lambda: _new_refit(source),
+    )
+    if shared.size:
+        by_response = out.reshape(sources.size, -1)
+        by_response[shared] = by_response[shared[0]].copy()
+    return out
+
+
+def influence_in_rows(source: Rows) -> Influence:
+    """Laid out like ``Rows.residuals``."""
+    stats, weights, slack = source.stats, source.weights(), _slack(source)
+    lengths = np.diff(source.offsets(source.sources))
+    unit, df, rank = (
+        np.repeat(np.broadcast_to(x, stats.count), lengths)
+        for x in (stats.unit, stats.df_resid, stats.rank)
+    )
+    slack[weights == 0] = np.nan
+    leverage = np.where(slack <= UNIT_LEVERAGE_SLACK, 1.0, 1 - slack)
+    slack[slack <= UNIT_LEVERAGE_SLACK] = np.nan
+    with quiet():
+        share = source.residuals() / unit * np.sqrt(weights / slack)
+        share[np.repeat(stats.status & ~np.uint8(ALIASED) != 0, lengths)] = np.nan
+        left = 1 - share * share
+        left[left < _ONLY_ROUNDING] = 0.0
+        standardized = share * np.sqrt(df)
+        cooks = standardized**2 * leverage / (slack * rank)
+        return Influence(leverage, standardized, share * np.sqrt((df - 1) / left), cooks)
+
+
+def influence(fit: "Fit") -> Influence:
+    return Influence._make(map(fit._arranged, influence_in_rows(fit._rows)))
+
+
+def _diagnose_complete(source: Rows, responses: Ints, out: Floats) -> None:
+    sample, stats, sources = source.sample, source.stats, source.sources
+    (factor, n), rows, p = factor_design(sample.pooled()), len(sample.y), sample.width
+    shared = bases.new_fitted(_ONE_SLOT, rows, p).bases
+    bases.save_basis(factor, rows, 0, bases.new_work(0, p), shared)
+    fitted = stats.mean * factor.kept[p], stats.effects, stats.unit
+
+    def run(start: int, stop: int, work: tuple[Floats, Floats]) -> None:
+        members = responses[start:stop]
+        columns = sources[members]
+        adjacent = (np.diff(columns) == 1).all()
+        block = as_rows(sample.y[:, slice(columns[0], columns[-1] + 1) if adjacent else columns])
+        checks.diagnose_complete(
+            block, members, *fitted, shared, n, int(shared.kept.sum()), *work, out
+        )
+
+    map_tiles(
+        run, responses.size, tile_size(rows * (0.4 + 0.05 * p), LANES), lambda: _new_vectors(source)
+    )
+
+
+def _new_vectors(source: Rows) -> tuple[Floats, Floats]:
+    room = room_for_rounding(source.sample.most_rows)
+    return scratch(checks.VECTORS, room), scratch(checks.VECTORS, source.sample.width)
+
+
+def _statistics(source: Rows) -> Floats:
+    stats, sources, problems = source.stats, source.verified(), source.sample.problems()
+    out = np.full((stats.count, checks.DURBIN_WATSON + 1), np.nan)
+    defined, plain = stats.status & ~np.uint8(ALIASED) == 0, _is_complete(source).copy()
+    plain[np.flatnonzero(stats.refined_of >= 0)] = False
+    if (responses := np.flatnonzero(defined & plain)).size:
+        _diagnose_complete(source, responses, out)
+    others = np.flatnonzero(defined & ~plain)
+    map_tiles(
+        lambda start, stop, work: checks.diagnose_own(
+            problems, sources, others[start:stop], *work, out
+        ),
+        others.size,
+        _refit_tile(source),
+        lambda: (*_new_refit(source), *_new_vectors(source)),
+    )
+    return out.T
+
+
+def _whole(df: Floats) -> Ints:
+    """One entry where they all agree, so that their tails can share a table."""
+    known = np.nan_to_num(df, nan=1).astype(np.int64)
+    return known[:1] if known.size and known.min() == known.max() else known
+
+
+def tests(fit: "Fit") -> "pd.DataFrame":
+    found = _statistics(fit._rows)
+    df = _whole(found[checks.RESET_DF])
+    reset = FTests(found[checks.RESET, None], df[None], fit._stats.df_resid - df)
+    spread, normality = found[checks.BREUSCH_PAGAN], found[checks.JARQUE_BERA]
+    columns = {
+        "n": fit.n,
+        "r2": fit.r2,
+        "reset": reset.F,
+        "reset_p": reset.p,
+        "breusch_pagan": spread,
+        "breusch_pagan_p": chi_square_tail(spread, _whole(found[checks.BREUSCH_PAGAN_DF])),
+        "jarque_bera": normality,
+        "jarque_bera_p": np.exp(-normality / 2),
+        "durbin_watson": found[checks.DURBIN_WATSON],
+    }
+    return long_frame(fit._axis.labels, None, columns)

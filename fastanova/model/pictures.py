@@ -1,0 +1,171 @@
+"""Gather the numbers that each picture of one fit shows, for ``report`` to draw."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..design.inputs import as_numbers, suggestion
+from ..kernels.jit import Floats, Ints
+from ..kernels.results import ALIASED, NON_FINITE
+from ..report import fit_plots
+from . import marginal
+from .diagnostics import influence_in_rows
+from .distributions import critical_t
+from .prediction import at_rows
+
+if TYPE_CHECKING:
+    from .fit import Fit
+
+_CURVE_POINTS = 200
+_MOST_LINES = 6
+_VARIANCE_MULTIPLES = (0.1, 1.0, 4.0)
+
+
+class _Used(NamedTuple):
+    """The rows that a fit used: which they are of its own, and of its sample's."""
+
+    own: Ints
+    places: Ints
+    y: Floats
+    residuals: Floats
+    weights: Floats
+
+
+def _used(fit: "Fit") -> _Used:
+    rows, weights = fit._rows, fit._rows.weights()
+    own = np.flatnonzero(weights > 0)
+    y = rows.values()[own].astype(np.float64)
+    return _Used(own, rows.cells()[0][own], y, rows.residuals()[own], weights[own])
+
+
+def _response_name(fit: "Fit") -> str:
+    left = fit._design.formula.partition("~")[0].strip()
+    by_group = fit._rows.sample.layout == "grouped" and left and not left.startswith("cbind")
+    return f"{left} ({fit._axis.labels[0]})" if by_group else str(fit._axis.labels[0])
+
+
+def _fit(fit: "Fit", ax: Any, x: str | None = None, level: float = 0.95) -> Any:
+    """Other predictors are at their averages, and each point is the curve plus its residual."""
+    design, used, columns = fit._design, _used(fit), marginal.numeric_columns(fit)
+    factors = {v.name: v for v in design.variables if v.is_factor}
+    known = [*sorted(columns, key=design.formula.partition("~")[2].find), *factors]
+    if x not in known and (x is not None or not known):
+        raise ValueError(f"x= must name a predictor of the model. {suggestion(x, known)}")
+    x = known[0] if x is None else x
+    codes = {name: fit._rows.sample.codes[name][used.places] for name in factors}
+    values = codes[x] if x in factors else columns[x][used.places].astype(np.float64)
+    split = next(
+        (v for v in factors.values() if v.name != x and len(v.labels) <= _MOST_LINES), None
+    )
+    critical, sigma = critical_t(level, fit._stats.df_error)[0], fit._stats.sigma[0]
+    curves = []
+    for code, label in enumerate(split.labels if split else [""]):
+        own = np.flatnonzero(codes[split.name] == code) if split else np.arange(values.size)
+        if not own.size:
+            continue
+        seen = values[own]
+        grid = (
+            np.unique(seen) if x in factors else np.linspace(seen.min(), seen.max(), _CURVE_POINTS)
+        )
+        places = np.concatenate([grid, seen])
+        given = {x: places} | ({split.name: np.full(places.size, code)} if split else {})
+        means, errors = (
+            v[:, 0] for v in at_rows(fit, marginal.rows_at(fit, given, design.terms), True)
+        )
+        if np.isnan(means).all():
+            raise ValueError("the design is aliased, so it cannot predict there; draw 'observed'")
+        line, errors = means[: grid.size], errors[: grid.size]
+        wide = np.hypot(errors, sigma / np.sqrt(np.median(used.weights)))
+        points = means[grid.size :] + used.residuals[own]
+        curves.append(
+            fit_plots.Band(label, seen, points, grid, line, critical * errors, critical * wide)
+        )
+    adjusted = len(known) > 1 + (split is not None)
+    name = _response_name(fit) + ", adjusted for the other predictors" * adjusted
+    return fit_plots.bands(curves, x, factors[x].labels if x in factors else None, name, level, ax)
+
+
+def _parts(fit: "Fit") -> fit_plots.Parts:
+    """Against the one numeric predictor, or else against the fitted values."""
+    used, columns, stats = _used(fit), marginal.numeric_columns(fit), fit._stats
+    fitted, name, x = used.y - used.residuals, "fitted value", used.y - used.residuals
+    if len(columns) == 1 and not any(variable.is_factor for variable in fit._design.variables):
+        [(name, column)] = columns.items()
+        x = column[used.places].astype(np.float64)
+    sums = np.ravel(fit.ss_model)[0], stats.ss_resid[0]
+    baseline = stats.mean[0] if stats.kept[-1, 0] else 0.0
+    return fit_plots.Parts(x, fitted, used.residuals, baseline, *sums, name, _response_name(fit))
+
+
+def _decomposition(fit: "Fit", ax: Any) -> Any:
+    return fit_plots.decomposition(_parts(fit), ax)
+
+
+def _variance(fit: "Fit", ax: Any, sigma2: Any = None) -> Any:
+    """The line stays, and the residuals are scaled to each variance."""
+    if fit._stats.exact.size:
+        raise ValueError("the fit is exact, so it has no residuals to scale")
+    estimate = float(fit._stats.ss_resid[0] / fit._stats.df_resid[0])
+    if sigma2 is None and ax is None and fit_plots.is_interactive():
+        return fit_plots.variance_slider(_parts(fit), estimate)
+    given = np.multiply(_VARIANCE_MULTIPLES, estimate) if sigma2 is None else sigma2
+    values = np.ravel(as_numbers(given, "sigma2")[0])
+    if not (values.size and np.isfinite(values).all() and (values >= 0).all()):
+        raise ValueError(f"sigma2 must be some variances, not {sigma2!r}")
+    return fit_plots.variance_panels(_parts(fit), estimate, values.tolist(), ax)
+
+
+def _observed(fit: "Fit", ax: Any) -> Any:
+    used = _used(fit)
+    r2 = float(np.ravel(fit.r2)[0])
+    return fit_plots.observed(used.y - used.residuals, used.y, _response_name(fit), r2, ax)
+
+
+def _residuals(fit: "Fit", ax: Any) -> Any:
+    from scipy.special import ndtri
+
+    if fit._stats.status[0] & ~np.uint8(ALIASED):
+        raise ValueError("the fit is exact, so it has no residuals to draw")
+    used, found = _used(fit), influence_in_rows(fit._rows)
+    standardized = found.standardized[used.own]
+    known = np.flatnonzero(~np.isnan(standardized))
+    scores = np.full(standardized.size, np.nan)
+    scores[known[np.argsort(standardized[known])]] = ndtri(
+        (np.arange(known.size) + 0.5) / known.size
+    )
+    rows = fit_plots.Residuals(
+        used.y - used.residuals,
+        used.residuals,
+        standardized,
+        scores,
+        found.leverage[used.own],
+        found.cooks_distance[used.own],
+        fit._rows.input_rows()[used.own],
+    )
+    return fit_plots.residuals(rows, int(fit._stats.rank[0]), ax)
+
+
+_KINDS: dict[str, Callable[..., Any]] = {
+    "fit": _fit,
+    "decomposition": _decomposition,
+    "variance": _variance,
+    "observed": _observed,
+    "residuals": _residuals,
+}
+
+
+def plot(fit: "Fit", kind: str, ax: Any, options: dict[str, Any]) -> Any:
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise ValueError(f"kind must be one of {', '.join(map(repr, _KINDS))}, not {kind!r}")
+    if len(fit) != 1:
+        raise ValueError(
+            f"a picture shows one response, and this fit has {len(fit):,}. Select one, as in "
+            "fit[0].plot(); for them all, see fit.test(term).plot()."
+        )
+    if fit._stats.status[0] & NON_FINITE or not fit._stats.n[0]:
+        raise ValueError("the response has no finite fit to draw")
+    for name in options.keys() - list(inspect.signature(_KINDS[kind]).parameters)[2:]:
+        raise TypeError(f"the {kind!r} picture takes no {name}=")
+    return _KINDS[kind](fit, ax, **options)

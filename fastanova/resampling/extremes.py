@@ -1,0 +1,74 @@
+"""Pairs resamples of data with extreme values, which are fitted whole.
+
+A resample that lacks such a value keeps too little of the full sample's basis, or of its
+residual sum, for float64 to refit it there.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..design.gate import numeric_design
+from ..design.sample import Sample
+from ..kernels import refits
+from ..kernels.draws import GENERATORS
+from ..kernels.jit import Flags, Floats, padded
+from ..kernels.refits import Scheme
+from ..model.axis import Axis
+from ..model.fit import Fit
+from ..model.fitting import fit_sample
+from ..model.parts import Part
+from ..runtime.tiles import map_tiles
+
+_WIDEST_RANGE = 1e4
+
+
+def has_giant(sizes: NDArray[Any]) -> bool:
+    """Whether one is far larger than is usual for those that are not 0."""
+    sizes = sizes[sizes > 0]
+    return bool(sizes.size and sizes.max() > _WIDEST_RANGE * np.median(sizes))
+
+
+def is_extreme(values: NDArray[Any]) -> bool:
+    known = values[~np.isnan(values)].astype(np.float64)
+    return bool(known.size) and has_giant(np.abs(known - np.median(known)))
+
+
+def refit_whole(
+    part: Part,
+    member: int,
+    scheme: Scheme,
+    cov: str,
+    estimable: Flags,
+    total: int,
+    length: int,
+    state_of: Callable[[int], Floats],
+) -> Floats:
+    """One response's coefficients, sigma² and R² in each resample, then its standard errors."""
+    sample, p = part.sample(slice(member, member + 1)), part.width
+    weights = part.weights if sample.cell_weights is None else sample.cell_weights[:, 0]
+    design = numeric_design([f"x{k}" for k in range(p - part.intercept)], part.intercept)
+    out = np.empty((2 * p + 2, total))
+
+    def run(first: int, last: int, work: refits.Work) -> None:
+        for stream in range(first, last):
+            start, count = stream * length, min(length, total - stream * length)
+            counts = np.empty((padded(count, GENERATORS), part.rows.size), dtype=np.int64)
+            refits.fill_counts(scheme, state_of(stream), work, counts)
+            sizes = counts[:count].sum(axis=1)
+            filled = np.arange(sizes.max()) < sizes[:, None]
+            rows = np.zeros(filled.shape, dtype=np.int64)
+            rows[filled] = np.repeat(
+                np.tile(np.arange(part.rows.size), count), counts[:count].ravel()
+            )
+            rows, edges = rows.T, np.array([0, filled.shape[1]])
+            given = part.x[rows], sample.y[rows, 0], part.intercept, np.ones(1)
+            stack = Sample("stacked", *given, weights[rows] * filled.T, True, edges, len(rows))
+            stats = fit_sample(stack, cov, estimable)
+            fit = Fit(design, stats, Axis(count, None, False), None, cov)
+            out[:, start : start + count] = np.vstack([fit.coef, fit.sigma2, fit.r2, fit.se])
+
+    map_tiles(run, -(-total // length), 1, lambda: refits.new_work(scheme, 1, 0))
+    return out
