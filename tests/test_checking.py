@@ -384,3 +384,12 @@ def test_prediction_from_arrays_and_at_the_edges(rng, data, batch):
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+@pytest.mark.parametrize("response", [0, 1])
+@pytest.mark.parametrize("method", ["diagnostics", "influence", "lack_of_fit"])
+def test_overwritten_data_is_noticed(data, batch, method, response):
+    fit = fa.lm("~ g", data, y=batch)
+    batch[np.isfinite(batch[:, response]).argmax(), response] += 1
+    with pytest.raises(RuntimeError, match="overwritten"):
+        getattr(fit, method)()

@@ -1,12 +1,28 @@
 """What a response's weighted residuals say of its model, and its rows' leverages."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .bases import Bases, Fitted, Work, factor_own_rows, save_basis, save_residuals
 from .factorise import fill_basis
 from .jit import Floats, Ints, helper, inlined, kernel
-from .lanes import LANES, Lanes, fma, lane_sum, load, splat, sqrt, store, where
-from .views import Problems
+from .lanes import (
+    LANES,
+    Lanes,
+    fma,
+    lane,
+    lane_sum,
+    load,
+    load_transposed,
+    low_bits,
+    mix,
+    splat,
+    sqrt,
+    store,
+    where,
+)
+from .results import LOSS_LIMIT
+from .views import Problems, View, fetch, look_ahead, nothing_ahead, pack
 
 # The rows of the results. RESET is the ratio of ``tails``.
 RESET, RESET_DF, BREUSCH_PAGAN, BREUSCH_PAGAN_DF, JARQUE_BERA, DURBIN_WATSON = range(6)
@@ -14,6 +30,7 @@ RESET, RESET_DF, BREUSCH_PAGAN, BREUSCH_PAGAN_DF, JARQUE_BERA, DURBIN_WATSON = r
 _ERROR, _SQUARE, _CUBE, _KEPT, _INVERSE_ROOT = range(5)
 _MODEL, _ONES = _KEPT, _INVERSE_ROOT
 VECTORS = _INVERSE_ROOT + 1
+_AHEAD = 128  # responses are fetched so many at a time
 _IN_SPAN, _ONLY_ROUNDING = 1e-20, 1e-12
 
 
@@ -37,25 +54,46 @@ def _prepare(bases: Bases, rows: int, vectors: Floats, coordinates: Floats) -> N
         coordinates[_ONES, a] = lane_sum(total)
 
 
-@inlined
-def _reset(
-    basis: Floats, rows: int, sizes: tuple[float, float], vectors: Floats, coordinates: Floats
-) -> tuple[float, int]:
-    """What the square and the cube of the fitted values explain, and the rank that they add."""
-    ss = sc = cc = se = ce = splat(0.0)
+@helper
+def _adjust_powers(
+    basis: Floats, rows: int, vectors: Floats, coordinates: Floats
+) -> tuple[float, float, float]:
+    """The Gram matrix of what is left of the square and the cube, from those vectors themselves."""
+    ss = sc = cc = splat(0.0)
     for i in range(0, rows, LANES):
         square = load(vectors, _SQUARE, i) - _combined(basis, coordinates, _SQUARE, i)
         cube = load(vectors, _CUBE, i) - _combined(basis, coordinates, _CUBE, i)
-        error = load(vectors, _ERROR, i)
         ss, sc, cc = fma(square, square, ss), fma(square, cube, sc), fma(cube, cube, cc)
-        se, ce = fma(square, error, se), fma(cube, error, ce)
-    first, cross, second = lane_sum(ss), lane_sum(sc), lane_sum(cc)
-    along, across, left = lane_sum(se), lane_sum(ce), second
-    explained, df = 0.0, 0
-    if first > _IN_SPAN * sizes[0]:
+    return lane_sum(ss), lane_sum(sc), lane_sum(cc)
+
+
+@inlined
+def _reset(
+    basis: Floats,
+    rows: int,
+    gram: tuple[float, float, float],
+    along: float,
+    across: float,
+    vectors: Floats,
+    coordinates: Floats,
+) -> tuple[float, int]:
+    """What the square and the cube of the fitted values explain, and the rank that they add.
+
+    ``gram`` is theirs, and ``along`` and ``across`` their products with the residuals.
+    """
+    first, cross, second = gram
+    for a in range(coordinates.shape[1]):
+        square, cube = coordinates[_SQUARE, a], coordinates[_CUBE, a]
+        first, cross, second = first - square * square, cross - square * cube, second - cube * cube
+    if not (
+        first * LOSS_LIMIT > gram[0] and (second - cross * cross / first) * LOSS_LIMIT > gram[2]
+    ):
+        first, cross, second = _adjust_powers(basis, rows, vectors, coordinates)
+    explained, df, left = 0.0, 0, second
+    if first > _IN_SPAN * gram[0]:
         explained, df = along * along / first, 1
         across, left = across - along * cross / first, second - cross * cross / first
-    if second > _IN_SPAN * sizes[1] and left > _ONLY_ROUNDING * second:
+    if second > _IN_SPAN * gram[2] and left > _ONLY_ROUNDING * second:
         explained, df = explained + across * across / left, df + 1
     return explained, df
 
@@ -82,20 +120,21 @@ def _durbin_watson(rows: int, n: int, vectors: Floats) -> float:
 def _diagnose(
     basis: Floats, rows: int, n: int, rank: int, vectors: Floats, coordinates: Floats, out: Floats
 ) -> None:
-    """From the residuals in ``vectors``, and the fitted values' ``coordinates``."""
+    """From the residuals and, where their square goes, the weighted fitted values."""
     p, length = coordinates.shape[1], 0.0
     for a in range(p):
         length += coordinates[_MODEL, a] ** 2
     scale = 1.0 / sqrt(length) if length > 0.0 else 0.0
-    e1 = e2 = e3 = e4 = squares = cubes = splat(0.0)
+    e1 = e2 = e3 = e4 = squares = crosses = cubes = se = ce = splat(0.0)
     for i in range(0, rows, LANES):
-        error, weighted = load(vectors, _ERROR, i), _combined(basis, coordinates, _MODEL, i) * scale
+        error, weighted = load(vectors, _ERROR, i), load(vectors, _SQUARE, i) * scale
         fitted = weighted * load(vectors, _INVERSE_ROOT, i)
         square, cube, u = weighted * fitted, weighted * fitted * fitted, error * error
         store(square, vectors, _SQUARE, i)
         store(cube, vectors, _CUBE, i)
         e1, e2, e3, e4 = e1 + error, e2 + u, fma(u, error, e3), fma(u, u, e4)
         squares, cubes = fma(square, square, squares), fma(cube, cube, cubes)
+        crosses, se, ce = fma(square, cube, crosses), fma(square, error, se), fma(cube, error, ce)
     mean, second, third, fourth = (
         lane_sum(e1) / n,
         lane_sum(e2) / n,
@@ -123,7 +162,8 @@ def _diagnose(
     out[BREUSCH_PAGAN] = spread / (fourth - second * second) if varies else np.nan
     out[BREUSCH_PAGAN_DF] = rank + adds_constant - 1
 
-    explained, df = _reset(basis, rows, (lane_sum(squares), lane_sum(cubes)), vectors, coordinates)
+    gram = lane_sum(squares), lane_sum(crosses), lane_sum(cubes)
+    explained, df = _reset(basis, rows, gram, lane_sum(se), lane_sum(ce), vectors, coordinates)
     left = n * second - explained
     ratio = explained / left if left > 0.01 * _ONLY_ROUNDING * explained else np.inf
     out[RESET], out[RESET_DF] = ratio if 0 < df < n - rank else np.nan, df
@@ -137,37 +177,59 @@ def _diagnose(
     out[DURBIN_WATSON] = _durbin_watson(rows, n, vectors) / (n * second)
 
 
+@helper
+def _load_columns(y: View, rows: int, starts: Ints, panel: Floats, columns: Floats) -> Lanes:
+    """Copy ``LANES`` responses to the rows of ``columns``, and return their checksums."""
+    pack(y, starts, 0, rows, panel, 0, 1, nothing_ahead(y))
+    checksum = splat(0.0)
+    for i in range(rows):
+        checksum = mix(checksum, load(panel, i))
+    for i in range(0, rows, LANES):
+        for k in range(LANES):
+            starts[k] = i + k
+        for k, column in enumerate(load_transposed(panel, starts, 0)):
+            store(column, columns, k, i)
+    return low_bits(checksum)
+
+
 @kernel
 def diagnose_complete(
-    block: Floats,
+    problems: Problems,
+    sources: Ints,
     responses: Ints,
-    centres: Floats,
-    effects: Floats,
-    units: Floats,
+    fits: tuple[Floats, Floats, Floats],
     bases: Bases,
     n: int,
     rank: int,
+    loading: tuple[Ints, Floats, Floats],
     vectors: Floats,
     coordinates: Floats,
     out: Floats,
+    checksums: NDArray[np.uint32],
 ) -> None:
-    """``block`` has, in its rows, responses whose float64 effects give their residuals."""
-    rows, basis = block.shape[1], bases.vectors[0]
-    whole = rows // LANES * LANES
+    """For responses whose float64 centres, effects and units, in ``fits``, give their residuals."""
+    (centres, effects, units), (starts, panel, columns) = fits, loading
+    y, rows, basis = problems.y, problems.bounds[1], bases.vectors[0]
+    steps, ahead = (rows + LANES - 1) // LANES, nothing_ahead(y)
     _prepare(bases, rows, vectors, coordinates)
-    for k, j in enumerate(responses):
-        scale = 1.0 / units[j]
+    checksum = splat(0.0)
+    for place, j in enumerate(responses):
+        if place % _AHEAD == 0:
+            later = (sources[j] + _AHEAD) * y.response_step
+            ahead = look_ahead(y, later, _AHEAD, rows, _AHEAD * steps)
+        if place % LANES == 0:
+            for k in range(LANES):
+                starts[k] = sources[responses[min(place + k, responses.size - 1)]] * y.response_step
+            checksum = _load_columns(y, rows, starts, panel, columns)
+        checksums[j], scale = lane(checksum, place % LANES), 1.0 / units[j]
         for a in range(coordinates.shape[1]):
             coordinates[_MODEL, a] = effects[a, j] * scale
-        for i in range(whole, rows):
-            vectors[_ERROR, i] = block[k, i]
         for i in range(0, rows, LANES):
-            value, root = (
-                load(block, k, i) if i < whole else load(vectors, _ERROR, i),
-                load(bases.roots, 0, i),
-            )
-            error = (value - centres[j]) * scale * root - _combined(basis, coordinates, _MODEL, i)
+            fetch(ahead, place % _AHEAD * steps + i // LANES)
+            root, fitted = load(bases.roots, 0, i), _combined(basis, coordinates, _MODEL, i)
+            error = (load(columns, place % LANES, i) - centres[j]) * (scale * root) - fitted
             store(where(root > 0.0, error, 0.0), vectors, _ERROR, i)
+            store(fitted, vectors, _SQUARE, i)
         _diagnose(basis, rows, n, rank, vectors, coordinates, out[j])
 
 
@@ -194,6 +256,7 @@ def diagnose_own(
             rank += one.bases.kept[0, a]
         for i in range(0, rows, LANES):
             store(load(one.residuals, 0, i), vectors, _ERROR, i)
+            store(_combined(one.bases.vectors[0], coordinates, _MODEL, i), vectors, _SQUARE, i)
         _diagnose(one.bases.vectors[0], rows, n, rank, vectors, coordinates, out[j])
 
 

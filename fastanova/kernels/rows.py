@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .extended import at, put
 from .factorise import copy_design
-from .jit import Flags, Floats, Ints, Slots, helper, kernel
+from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel
 from .lanes import LANES, load, low_bits, mix, splat, store
 from .precise import Response, subtract_fit
 from .triangle import back_solve
@@ -115,7 +115,7 @@ def fill_residuals(
                 target[i] = values[i]
 
 
-@helper
+@inlined
 def _weight(problems: Problems, column: int, row: int) -> float:
     """A row's weight in a problem, or 0 if it does not count."""
     x, y, weights = problems.x, problems.y, problems.weights

@@ -12,8 +12,8 @@ from ..kernels.precise import UNIT_LEVERAGE_SLACK
 from ..kernels.products import room_for_rounding
 from ..kernels.results import ALIASED
 from ..report.frames import long_frame
-from ..runtime.tiles import map_tiles, tile_size
-from .blocks import as_rows
+from ..runtime.memory import require_memory
+from ..runtime.tiles import map_ranges, map_tiles, tile_size
 from .distributions import chi_square_tail
 from .factoring import factor_design
 from .ftests import FTests, quiet
@@ -67,29 +67,40 @@ def _is_complete(source: Rows) -> Flags:
     return np.broadcast_to(stats.n == rows, stats.count)
 
 
-def _slack(source: Rows) -> Floats:
-    """Like ``Rows.residuals``: one minus each leverage."""
-    sources, problems, complete = source.sources, source.sample.problems(), _is_complete(source)
+def _slack(source: Rows, responses: Ints) -> Floats:
+    """One minus each leverage of some responses, one after another."""
+    sources = responses if source.chosen is None else source.chosen[responses]
     offsets = source.offsets(sources)
-    out, shared = np.empty(offsets[-1]), np.flatnonzero(complete)
-    chosen = np.concatenate([shared[:1], np.flatnonzero(~complete)])
-    map_tiles(
-        lambda start, stop, work: checks.fill_slack(
-            problems, sources[chosen[start:stop]], offsets[chosen[start:stop]], *work, out
-        ),
-        chosen.size,
-        _refit_tile(source),
-        lambda: _new_refit(source),
-    )
-    if shared.size:
-        by_response = out.reshape(sources.size, -1)
-        by_response[shared] = by_response[shared[0]].copy()
+    out = np.empty(offsets[-1])
+    if responses.size:
+        checks.fill_slack(source.sample.problems(), sources, offsets, *_new_refit(source), out)
     return out
 
 
 def influence_in_rows(source: Rows) -> Influence:
     """Laid out like ``Rows.residuals``."""
-    stats, weights, slack = source.stats, source.weights(), _slack(source)
+    stats, offsets = source.stats, source.offsets(source.sources)
+    require_memory(
+        32 * offsets[-1], "the rows' influence", "Select some responses, as in fit[:1000]."
+    )
+    out, complete = np.empty((4, offsets[-1])), _is_complete(source)
+    shared = _slack(source, np.flatnonzero(complete)[:1]) if complete.any() else None
+
+    def fill(start: int, stop: int) -> None:
+        index = np.arange(start, stop)
+        part, plain = source.take(index, stats.take(index)), complete[start:stop]
+        slack = _slack(source, index[~plain])
+        if shared is not None:
+            own, slack = slack, np.tile(shared, (index.size, 1))
+            slack[~plain] = own.reshape(-1, shared.size)
+        out[:, offsets[start] : offsets[stop]] = _influence(part, slack.ravel())
+
+    map_ranges(fill, stats.count, tile_size(4 * offsets[-1] / max(stats.count, 1) + 1))
+    return Influence(*out)
+
+
+def _influence(source: Rows, slack: Floats) -> Influence:
+    stats, weights = source.stats, source.weights()
     lengths = np.diff(source.offsets(source.sources))
     unit, df, rank = (
         np.repeat(np.broadcast_to(x, stats.count), lengths)
@@ -119,18 +130,22 @@ def _diagnose_complete(source: Rows, responses: Ints, out: Floats) -> None:
     bases.save_basis(factor, rows, 0, bases.new_work(0, p), shared)
     fitted = stats.mean * factor.kept[p], stats.effects, stats.unit
 
-    def run(start: int, stop: int, work: tuple[Floats, Floats]) -> None:
-        members = responses[start:stop]
-        columns = sources[members]
-        adjacent = (np.diff(columns) == 1).all()
-        block = as_rows(sample.y[:, slice(columns[0], columns[-1] + 1) if adjacent else columns])
-        checks.diagnose_complete(
-            block, members, *fitted, shared, n, int(shared.kept.sum()), *work, out
-        )
+    problems, rank, checksums = sample.problems(), int(shared.kept.sum()), stats.checksum.copy()
+    room = room_for_rounding(rows)
+
+    def new_work() -> tuple[tuple[Ints, Floats, Floats], Floats, Floats]:
+        loading = scratch(LANES, dtype=np.int64), scratch(room, LANES), scratch(LANES, room)
+        return loading, *_new_vectors(source)
 
     map_tiles(
-        run, responses.size, tile_size(rows * (0.4 + 0.05 * p), LANES), lambda: _new_vectors(source)
+        lambda start, stop, work: checks.diagnose_complete(
+            problems, sources, responses[start:stop], fitted, shared, n, rank, *work, out, checksums
+        ),
+        responses.size,
+        tile_size(rows * (0.3 + 0.03 * p), LANES),
+        new_work,
     )
+    source.require_unchanged(checksums)
 
 
 def _new_vectors(source: Rows) -> tuple[Floats, Floats]:
@@ -139,13 +154,14 @@ def _new_vectors(source: Rows) -> tuple[Floats, Floats]:
 
 
 def _statistics(source: Rows) -> Floats:
-    stats, sources, problems = source.stats, source.verified(), source.sample.problems()
+    stats, sources, problems = source.stats, source.sources, source.sample.problems()
     out = np.full((stats.count, checks.DURBIN_WATSON + 1), np.nan)
     defined, plain = stats.status & ~np.uint8(ALIASED) == 0, _is_complete(source).copy()
     plain[np.flatnonzero(stats.refined_of >= 0)] = False
     if (responses := np.flatnonzero(defined & plain)).size:
         _diagnose_complete(source, responses, out)
     others = np.flatnonzero(defined & ~plain)
+    source.take(others, stats.take(others)).verified()
     map_tiles(
         lambda start, stop, work: checks.diagnose_own(
             problems, sources, others[start:stop], *work, out

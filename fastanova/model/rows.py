@@ -57,18 +57,18 @@ class Rows:
         chosen = index if self.chosen is None else self.chosen[index]
         return Rows(self.sample, stats, chosen, self.trusted)
 
-    def verified(self) -> Ints:
-        """The sources, once their data is known to be unchanged."""
-        sources = self.sources
-        if (
-            not self.trusted
-            and self.sample.borrowed()
-            and (checksums(self.sample, sources) != self.stats.checksum).any()
-        ):
+    def require_unchanged(self, found: NDArray[np.uint32]) -> None:
+        if (found != self.stats.checksum).any():
             raise RuntimeError(
                 "the data has been overwritten since it was fitted, and this needs its rows. "
                 "Fit again, or fit a copy of an array that you mean to reuse."
             )
+
+    def verified(self) -> Ints:
+        """The sources, once their data is known to be unchanged."""
+        sources = self.sources
+        if not self.trusted and self.sample.borrowed():
+            self.require_unchanged(checksums(self.sample, sources))
         return sources
 
     def offsets(self, sources: Ints) -> Ints:
