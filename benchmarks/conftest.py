@@ -95,7 +95,7 @@ def pytest_terminal_summary(terminalreporter):
             continue
         write(f"{job}: {ours * 1e3:.3g} ms, {MEGABYTES[job]:.0f} MB of working memory")
         for rival, theirs in seconds.items():
-            write(f"    {rival:<28}{theirs * 1e3:>12,.2f} ms{theirs / ours:>12,.1f}x")
+            write(f"    {rival:<38}{theirs * 1e3:>12,.2f} ms{theirs / ours:>14,.2f}x")
         if job.startswith("table") and "expert NumPy" in seconds:
             main_ratios.append(seconds["expert NumPy"] / ours)
     if main_ratios:

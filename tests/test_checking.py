@@ -393,3 +393,50 @@ def test_overwritten_data_is_noticed(data, batch, method, response):
     batch[np.isfinite(batch[:, response]).argmax(), response] += 1
     with pytest.raises(RuntimeError, match="overwritten"):
         getattr(fit, method)()
+
+
+@pytest.mark.parametrize("offset", [1e4, 1.7e9])
+def test_columns_that_are_aliased_only_to_rounding(data, batch, offset):
+    data["start"], data["lasted"] = offset + 1e3 * data.x, np.sin(data.t) + 2
+    fit = fa.lm("~ g + start + I(start + lasted) + lasted", data, y=batch[:, 1])
+    close(fit.predict(data), fit.fitted())
+    close(fit.tukey("g").estimate[:2], fit.coef[1:3], 1e-9)
+    with pytest.raises(ValueError, match="not estimable"):
+        fit.test("start = 0")
+
+
+def test_a_group_has_its_own_averages(rng, data):
+    frame = pd.concat(
+        [data, data.assign(x=data.x + 50, h=list("uvw") * 20)], keys=[0, 1], names=["key"]
+    )
+    frame = frame.reset_index(level=0).reset_index(drop=True).assign(y=rng.normal(size=120))
+    found = fa.lm("y ~ g * x + g * h", frame, by="key").tukey("g")
+    for key, rows in frame.groupby("key"):
+        lone = fa.lm("y ~ g * x + g * h", rows).tukey("g")
+        close(found[found.response == key].iloc[:, 3:], lone.iloc[:, 3:], 1e-8)
+
+
+def test_new_rows_by_their_labels(data, batch):
+    y = batch[:, 1]
+    fit = fa.ols(data[["x", "t"]], y)
+    close(fit.predict(data[["t", "x"]].iloc[0]), fit.fitted()[:1])
+    assert np.isnan(fa.lm("~ x + g", data, y=y).predict({"x": None, "g": "a"})).all()
+    with pytest.raises(ValueError, match="no column 'T'"):
+        fa.lm("~ I(T * x)", data.assign(T=data.t), y=y).predict({"x": [1, 2]})
+    fit = fa.lm("~ sin(pi * x)", data, y=y)
+    close(fit.predict(data.assign(pi=3)), fit.fitted())
+    assert fa.lm('~ g * I(x * (h == "u"))', data, y=y).tukey("g").estimate.notna().all()
+    scenario = fa.Scenario("~ poly(z, 2)", {"z": stats.norm()}, beta=[0, 1, 0], n=20)
+    with pytest.raises(ValueError, match="each replicate"):
+        fa.simulate(scenario, reps=3, rng=1, keep=True).replicates(0).predict({"z": 1})
+
+
+def test_replicates_have_equal_predictors_not_equal_columns(rng):
+    assert fa.lm("~ I(x^2)", {"x": [-1, 1, 2] * 4}, y=rng.normal(size=12)).lack_of_fit().df == 1
+
+
+def test_the_studentized_residual_of_a_giant_outlier(data, batch):
+    y, first = batch[:, 0].copy(), int(np.isfinite(batch[:, 0]).argmax())
+    y[first] = 1e12
+    own = fa.lm("~ x + own", data.assign(own=np.arange(60) == first), y=y).t[-1]
+    close(fa.lm("~ x", data, y=y).influence().studentized[first], own, 1e-9)

@@ -20,7 +20,7 @@ class _Reader:
         self.text, self.names, self.place = text, names, 0
         # Names may hold operators and spaces, so the longest that fits is taken.
         choices = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        name = rf"(`)?(?P<name>{choices})(?(1)`|(?![\w.]))"
+        name = rf"(`)?(?P<name>{choices})(?(1)`|(?![\w.:]))"
         pattern = rf"[ \t]*(?:{name}|(?P<other>{_NUMBER}|==?|[-+*/(),;\n]))"
         self.tokens: list[tuple[str | None, str | None]] = []
         rest = text.strip()
@@ -97,6 +97,8 @@ class _Reader:
             rows += [left - right for left, right in pairwise(sides)] or sides
             if self.place < len(self.tokens) and not self.take(",", ";", "\n"):
                 raise self.refusal(f"has {self.tokens[self.place][1]!r} out of place")
+            while self.take(",", ";", "\n"):
+                pass
         return rows
 
 

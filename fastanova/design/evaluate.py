@@ -158,6 +158,10 @@ def _call(node: Node, table: Table) -> Column | float:
         if node.text in ("poly", "scale"):  # these look at a whole replicate
             if not table.replaying:
                 table.learned[node] = []
+            elif node not in table.learned:
+                raise ValueError(
+                    f"each replicate had its own {deparse(node)}, so it has no new values"
+                )
             tape = _Tape(table.learned[node], table.replaying)
             result = _FUNCTIONS[node.text](
                 tape,
@@ -176,7 +180,8 @@ def _call(node: Node, table: Table) -> Column | float:
 def evaluate(node: Node, table: Table) -> Column | float:
     match node.kind:
         case "name":
-            is_constant = node.text in _CONSTANTS and node.text not in table.keys
+            absent = node.text not in table.keys  # new rows follow the fitted ones in this
+            is_constant = node.text in _CONSTANTS and table.learned.setdefault(node, absent)
             return _CONSTANTS[node.text] if is_constant else table[node.text]
         case "number":
             return float(node.text)

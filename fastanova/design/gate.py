@@ -16,6 +16,7 @@ from .inputs import (
     Column,
     Table,
     as_categories,
+    as_matrix,
     as_numbers,
     missing_in,
     numbers_of,
@@ -26,6 +27,7 @@ from .responses import Responses, Weights, observed_rows, read_responses, read_w
 from .sample import Sample
 from .syntax import FormulaError, Node, label, names_in, parse_formula
 from .terms import Design, Recipe, Term, Variable, code_terms
+from .typos import refuse_stray_words, refuse_twin_levels
 
 
 class Request(NamedTuple):
@@ -75,14 +77,14 @@ def _grouped(
 ) -> Request:
     width, by_row = y.values.shape[1], row_weights(weights, used)
     x, sorted_y = room_for(groups, design.width - design.intercept), room_for(groups, width)
-    sources, targets = list(y.values.T), list(sorted_y)
+    sources, targets = list(np.asarray(y.values).T), list(sorted_y)
     if by_row.size > 1:
         sources.append(by_row)
         targets.append(by_row := room_for(groups, 1)[0])
     by_cell = None
     if weights.by_cell is not None:
         by_cell = room_for(groups, width)
-        sources, targets = [*sources, *weights.by_cell.T], [*targets, *by_cell]
+        sources, targets = [*sources, *np.asarray(weights.by_cell).T], [*targets, *by_cell]
     if all(term.kind == "numeric" for term in design.terms):
         sources += [column for term in design.terms for column in values[term.name]]
         sorted_columns(groups, sources, [*targets, *x])
@@ -140,7 +142,7 @@ def _weights_of(weights: Any, shape: tuple[int, ...], table: Table | None = None
         return Weights()
     if isinstance(weights, str) and table is not None:
         return read_weights(numbers_of(table[weights], f"the weights {weights!r}"), shape)
-    return read_weights(as_numbers(weights, "weights")[0], shape)
+    return read_weights(as_matrix(weights, "weights")[0], shape)
 
 
 def _variables_of(
@@ -155,6 +157,9 @@ def _variables_of(
                 name,
                 *(names_in(node) if node.kind == "call" and "factor" in node.text else ()),
             ]
+            if node.kind == "name":
+                refuse_stray_words(name, column, used)
+                refuse_twin_levels(name, column, used)
             first = next((reference[alias] for alias in aliases if alias in reference), None)
             variables[k], values[name] = as_factor(name, column, used, first)
             factors += aliases
@@ -231,6 +236,8 @@ def read_rows(
         incomplete |= missing if missing.ndim == 1 else missing.any(axis=0)
     used = observed_rows(responses.values, checked_weights, ~incomplete)
     variables, values = _variables_of(formula, columns, used, reference)
+    for key, groups in zip(keys, key_columns, strict=True):
+        refuse_twin_levels(key, groups, used)
     return TableRows(variables, values, key_columns, responses, checked_weights, incomplete, used)
 
 
@@ -240,18 +247,25 @@ def without_columns(rows: TableRows) -> Request:
     return _ungrouped(numeric_design([], True), x, rows.responses, rows.weights, rows.used, {})
 
 
-def _hidden_sources(design: Design, table: Table) -> dict[str, Floats]:
-    """Copies of the numeric columns behind the design's variables that are no terms themselves."""
+def _hidden_sources(
+    design: Design, table: Table, values: dict[str, NDArray[Any]]
+) -> dict[str, Floats]:
+    """Copies of the numeric columns behind the design's variables that are no terms themselves.
+
+    A number that is made from text stands for itself.
+    """
     assert design.recipe is not None
     plain = {term.name for term in design.terms if term.kind == "numeric"}
-    hidden = (v for v in design.variables if not v.is_factor)
-    names = {name for v in hidden for name in names_in(design.recipe.nodes[v.name])} - plain
-    columns = {name: table[name] for name in names if name in table.keys}
-    return {
-        name: numbers_of(column, name).astype(np.float64)
-        for name, column in columns.items()
-        if isinstance(column, np.ndarray)
-    }
+    sources: dict[str, NDArray[Any]] = {}
+    for variable in (v for v in design.variables if not v.is_factor):
+        names = [
+            name for name in names_in(design.recipe.nodes[variable.name]) if name in table.keys
+        ]
+        if all(isinstance(table[name], np.ndarray) for name in names):
+            sources |= {name: numbers_of(table[name], name) for name in names if name not in plain}
+        elif len(variable.labels) == 1:
+            sources[variable.name] = values[variable.name][0]
+    return {name: column.astype(np.float64) for name, column in sources.items()}
 
 
 def from_table(
@@ -270,7 +284,10 @@ def from_table(
         code_terms(products, formula.intercept), formula.intercept, formula.text, recipe
     )
     require_room(design, rows.used.size)
-    given, sources = (rows.responses, rows.weights, rows.used), _hidden_sources(design, table)
+    given, sources = (
+        (rows.responses, rows.weights, rows.used),
+        _hidden_sources(design, table, rows.values),
+    )
     if keys:
         groups = sort_into_groups(rows.keys)
         request = _grouped(design, rows.values, *given, groups)

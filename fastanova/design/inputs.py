@@ -13,16 +13,21 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats, Slots
 from ..kernels.views import READABLE
+from ..runtime.slabs import Slabs, is_sliceable
 
 _NUMBER_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
 _DENSE_RANGE = 4
 
 
 class Categories(NamedTuple):
-    """Each row's position in ``levels``, or -1 where it is missing."""
+    """Each row's position in ``levels``, or -1 where it is missing.
+
+    ``declared`` ones were categorical in the data, so their levels are surely meant.
+    """
 
     codes: Slots
     levels: NDArray[Any]
+    declared: bool = False
 
 
 class Unusable(NamedTuple):
@@ -154,7 +159,9 @@ def _from_pandas(series: Any) -> Column:
         return _from_array(series.to_numpy())
     if is_pandas(dtype, "CategoricalDtype"):
         categorical = getattr(series, "array", series)
-        return Categories(categorical.codes.astype(np.int32), dtype.categories.to_numpy(object))
+        return Categories(
+            categorical.codes.astype(np.int32), dtype.categories.to_numpy(object), True
+        )
     if is_pandas(dtype, "StringDtype"):
         return factorised(series)
     if dtype.kind in "iu":
@@ -173,7 +180,7 @@ def _from_dictionary(chunked: Any) -> Categories:
         own = [place.setdefault(level, len(place) - 1) for level in chunk.dictionary.to_pylist()]
         indices = chunk.indices.cast("int64").fill_null(-1).to_numpy()
         codes.append(np.array([*own, -1], dtype=np.int32)[indices])
-    return Categories(np.concatenate(codes), _labels(list(place)[1:]))
+    return Categories(np.concatenate(codes), _labels(list(place)[1:]), True)
 
 
 def _from_narwhals(series: Any) -> Column:
@@ -195,9 +202,8 @@ def _from_narwhals(series: Any) -> Column:
         list(series.dtype.categories) if declared else sorted(text.drop_nulls().unique().to_list())
     )
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int32)
-    return Categories(
-        codes.fill_null(-1).to_numpy().astype(np.int32), np.array(levels, dtype=object)
-    )
+    numbered = codes.fill_null(-1).to_numpy().astype(np.int32)
+    return Categories(numbered, np.array(levels, dtype=object), series.dtype != narwhals.String)
 
 
 def _as_array(values: Any, what: str) -> NDArray[Any]:
@@ -357,6 +363,13 @@ def as_numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | Non
     if array.dtype in READABLE and not np.ma.is_masked(array):
         return np.asarray(array), None
     return numbers_of(_from_array(array.ravel()), what).reshape(array.shape), None
+
+
+def as_matrix(values: Any, what: str) -> tuple[Any, NDArray[Any] | None]:
+    """``as_numbers``, but a matrix on disk or on other machines stays there."""
+    if isinstance(values, Slabs):
+        return values, None
+    return (Slabs(values), None) if is_sliceable(values) else as_numbers(values, what)
 
 
 def _labels(names: Any) -> NDArray[Any]:

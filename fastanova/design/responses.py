@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats
-from .inputs import as_numbers
+from .inputs import as_matrix
 
 _SCAN_CELLS = 1 << 18
 MOST_ROWS = 2**31 - 1
@@ -31,7 +31,7 @@ class Weights(NamedTuple):
 
 
 def read_responses(y: Any, rows: int | None, what: str = "y") -> Responses:
-    values, names = as_numbers(y, what)
+    values, names = as_matrix(y, what)
     if values.ndim not in (1, 2):
         raise ValueError(
             f"{what} must be (rows,) or (rows, responses), but has shape {values.shape}"
@@ -58,13 +58,13 @@ def refuse_weights() -> ValueError:
 
 def read_weights(values: NDArray[Any], shape: tuple[int, ...]) -> Weights:
     """Weights for responses of this (rows, width). Kernels check cell weights as they go."""
-    if values.shape == shape and shape[1] > 1 and values.strides[1] != 0:
+    if values.shape == shape and shape[1] > 1 and getattr(values, "strides", (0, 1))[1] != 0:
         return Weights(by_cell=values)
     if values.shape not in (shape, shape[:1], (shape[0], 1)):
         raise ValueError(
             f"weights must have one value a row or a cell of y, but have shape {values.shape}"
         )
-    by_row = np.array(values if values.ndim == 1 else values[:, 0], dtype=np.float64)
+    by_row = np.array(values if values.ndim == 1 else values[:, :1], dtype=np.float64).ravel()
     if (by_row < 0).any() or np.isinf(by_row).any():
         raise refuse_weights()
     return Weights(by_row=by_row)

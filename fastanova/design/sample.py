@@ -1,6 +1,6 @@
 """The rows that a fit reads, arranged for the kernels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Floats, Ints, Slots
 from ..kernels.views import Problems, view_of
+from ..runtime.slabs import Slabs
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,26 @@ class Sample:
     def most_rows(self) -> int:
         return int(self.bounds[1] if self.bounds.size == 2 else np.diff(self.bounds).max())
 
+    @property
+    def in_memory(self) -> bool:
+        """Whether kernels can read it. If not, ``y`` or the cell weights are ``Slabs``."""
+        return not (isinstance(self.y, Slabs) or isinstance(self.cell_weights, Slabs))
+
+    def columns(self, index: Any) -> "Sample":
+        """Some of the responses of a shared design, in memory."""
+        weights = None if self.cell_weights is None else self.cell_weights[:, index]
+        return replace(self, y=self.y[:, index], cell_weights=weights)
+
     def problems(self) -> Problems:
         weights = self.row_weights if self.cell_weights is None else self.cell_weights
-        return self._problems(weights, self.bounds)
+        return self._problems(self.y, weights, self.bounds)
 
     def pooled(self) -> Problems:
         """The design on all the rows that any response uses."""
-        return self._problems(self.row_weights, self.bounds[:: self.bounds.size - 1].copy())
+        return self._problems(self.x, self.row_weights, self.bounds[:: self.bounds.size - 1].copy())
 
-    def _problems(self, weights: NDArray[Any], bounds: Ints) -> Problems:
-        views = view_of(self.x), view_of(self.y), view_of(weights)
+    def _problems(self, y: NDArray[Any], weights: NDArray[Any], bounds: Ints) -> Problems:
+        views = view_of(self.x), view_of(y), view_of(weights)
         return Problems(*views, bounds, self.y.shape[1], self.width, int(self.intercept))
 
     def borrowed(self) -> list[NDArray[Any]]:

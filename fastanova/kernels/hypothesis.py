@@ -5,6 +5,7 @@ value for a response is ``row[:p] @ effects + row[p] * mean - row[p + 1]``. All 
 double-double, once for each factor, so the rows are right whatever the conditioning.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
 
 ADJUSTED, LATER = -2, -1
 NO_CONTRASTS = np.zeros((0, 0))
-_ESTIMABLE_WITHIN = 1e-12
 
 
 class Questions(NamedTuple):
@@ -53,6 +53,9 @@ class Work(NamedTuple):
     coef: Floats
     norms: Floats
     kept: Flags
+    shares: Floats
+    lengths: Floats
+    levels: Floats
 
 
 def new_rows(p: int, count: int) -> Rows:
@@ -66,7 +69,8 @@ def new_work(p: int, count: int) -> Work:
         scratch(count, count, 2),
         scratch(count, 2),
     )
-    return Work(vectors, upper, coef, scratch(count), scratch(count, dtype=np.bool_))
+    by_column = np.empty((p, 2)), np.empty(p), np.empty(p)
+    return Work(vectors, upper, coef, scratch(count), scratch(count, dtype=np.bool_), *by_column)
 
 
 @helper
@@ -134,7 +138,22 @@ def _enter_columns(upper: Floats, order: Ints, coding: Floats, work: Work) -> No
 
 
 @helper
-def _solve_contrast(upper: Floats, kept: Flags, contrast: Floats, vector: Floats) -> float:
+def _fill_levels(upper: Floats, kept: Flags, work: Work) -> None:
+    """How far rounding can have moved each aliased column from its combination of the others."""
+    for c in range(kept.size - 1):
+        work.lengths[c] = 0.0
+        for k in range(c + 1):
+            work.lengths[c] = math.hypot(work.lengths[c], upper[c, k, 0])
+            put(at(upper[c], k), work.shares, k)
+        if not kept[c]:
+            back_solve(upper, kept, c, work.shares)
+            work.levels[c] = rounding_level(work.lengths[c], work.shares, work.lengths, c)
+
+
+@helper
+def _solve_contrast(
+    upper: Floats, kept: Flags, levels: Floats, contrast: Floats, vector: Floats
+) -> float:
     """Fill a contrast's row, times the power of two that is returned: NaN if not estimable."""
     p = kept.size - 1
     for k in range(p):
@@ -143,11 +162,8 @@ def _solve_contrast(upper: Floats, kept: Flags, contrast: Floats, vector: Floats
     scale = _rescale(vector)
     for c in range(p):
         if not kept[c]:
-            size = 0.0
-            for k in range(c):
-                size += abs(upper[c, k, 0])
             gap = inner(upper[c], vector, c)[0] - contrast[c] * scale
-            if not abs(gap) <= _ESTIMABLE_WITHIN * size:
+            if not abs(gap) <= ALIASED_BELOW * levels[c]:
                 return np.nan
     return scale
 
@@ -155,8 +171,11 @@ def _solve_contrast(upper: Floats, kept: Flags, contrast: Floats, vector: Floats
 @helper
 def _hypothesis_rows(upper: Floats, kept: Flags, contrasts: Floats, work: Work, rows: Rows) -> None:
     p = kept.size - 1
+    _fill_levels(upper, kept, work)
     for r in range(contrasts.shape[0]):
-        offset = contrasts[r, p] * _solve_contrast(upper, kept, contrasts[r], work.vectors[r])
+        offset = contrasts[r, p] * _solve_contrast(
+            upper, kept, work.levels, contrasts[r], work.vectors[r]
+        )
         _orthonormalise(work, r, False)
         for k in range(r):
             offset -= work.upper[r, k, 0] * rows.values[k, p + 1]
@@ -168,8 +187,9 @@ def _hypothesis_rows(upper: Floats, kept: Flags, contrasts: Floats, work: Work, 
 def contrast_rows(factors: Factors, slot: int, contrasts: Floats, work: Work, rows: Rows) -> None:
     """Fill the rows whose values, times ``rows.sizes``, are the contrasts of the coefficients."""
     upper, kept, vector = factors.upper[slot], factors.kept[slot], work.vectors[0]
+    _fill_levels(upper, kept, work)
     for r in range(contrasts.shape[0]):
-        rows.sizes[r] = 1.0 / _solve_contrast(upper, kept, contrasts[r], vector)
+        rows.sizes[r] = 1.0 / _solve_contrast(upper, kept, work.levels, contrasts[r], vector)
         _save_row(vector, upper[kept.size - 1], rows.values[r])
 
 

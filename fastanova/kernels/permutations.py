@@ -328,13 +328,14 @@ def count_exceedances(
     observed: Observed,
     plan: Arrangements,
     state: Floats,
+    skipped: int,
     start: int,
     stop: int,
     maxima: Floats,
     work: Work,
     shares: Floats,
 ) -> None:
-    """Count over arrangements ``start:stop``, and carry on their ``maxima`` (2, arrangements).
+    """Count over arrangements ``start:stop`` after some ``skipped``, and carry on their ``maxima``.
 
     An undefined statistic counts as a tie, and is left out of the maxima. ``shares``, unless
     empty, gets the one response's.
@@ -344,7 +345,7 @@ def count_exceedances(
         count = min(width, stop - origin)
         every = (1 << count - 1) * 2 - 1
         for b in range(count):
-            arrange(plan, origin + b, state, work.tails, work.left, work.arrangements[b])
+            arrange(plan, skipped + origin + b, state, work.tails, work.left, work.arrangements[b])
             work.maxima[0, b], work.maxima[1, b] = maxima[0, origin + b], maxima[1, origin + b]
         if question.error > 0.0:
             _round_bases(fitted, question, plan.flips, count, work)

@@ -36,7 +36,7 @@ def names_a_term(design: Design, text: Any) -> bool:
     try:
         read_equations(design, text)
     except (KeyError, ValueError):
-        return "=" not in text
+        return not set("=+-") & set(text)
     return False
 
 
@@ -85,7 +85,7 @@ def test_hypothesis(fit: "Fit", hypothesis: Any, rhs: Any) -> Test:
     if isinstance(hypothesis, str) or (listed and all(isinstance(x, str) for x in hypothesis)):
         name = ", ".join(hypothesis) if listed else hypothesis
         rows = read_equations(design, name)
-        if np.any(rhs) and rows[:, -1].any():
+        if np.any(rhs) and ("=" in name or rows[:, -1].any()):
             raise ValueError("give the right side once: in the equations, or as rhs=")
         rows = _read_matrix(design, rows[:, :-1], rhs if np.any(rhs) else rows[:, -1])
     else:

@@ -1,6 +1,6 @@
 """Check a fit against its rows: tests of its assumptions, and each row's influence."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from ..runtime.memory import require_memory
 from ..runtime.tiles import map_ranges, map_tiles, tile_size
 from .distributions import chi_square_tail
 from .factoring import factor_design
+from .fitting import fit_sample
 from .ftests import FTests, quiet
+from .parts import parts_of
 from .rows import Rows
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from .fit import Fit
 
 _ONE_SLOT = np.zeros(1, dtype=np.int64)
-_ONLY_ROUNDING = 1e-14
+_CANCELLED_BELOW = 1e-6
 
 
 class Influence(NamedTuple):
@@ -79,6 +81,7 @@ def _slack(source: Rows, responses: Ints) -> Floats:
 
 def influence_in_rows(source: Rows) -> Influence:
     """Laid out like ``Rows.residuals``."""
+    source = source.loaded()
     stats, offsets = source.stats, source.offsets(source.sources)
     require_memory(
         32 * offsets[-1], "the rows' influence", "Select some responses, as in fit[:1000]."
@@ -113,10 +116,24 @@ def _influence(source: Rows, slack: Floats) -> Influence:
         share = source.residuals() / unit * np.sqrt(weights / slack)
         share[np.repeat(stats.status & ~np.uint8(ALIASED) != 0, lengths)] = np.nan
         left = 1 - share * share
-        left[left < _ONLY_ROUNDING] = 0.0
-        standardized = share * np.sqrt(df)
+        standardized, studentized = share * np.sqrt(df), share * np.sqrt((df - 1) / left)
+        offsets = source.offsets(source.sources)
+        for place in np.flatnonzero((left < _CANCELLED_BELOW) & (df > 1)):
+            j = np.searchsorted(offsets, place, "right") - 1
+            sigma = _sigma_without(source, j, place - offsets[j])
+            studentized[place] = share[place] * unit[place] / sigma
         cooks = standardized**2 * leverage / (slack * rank)
-        return Influence(leverage, standardized, share * np.sqrt((df - 1) / left), cooks)
+    return Influence(leverage, standardized, studentized, cooks)
+
+
+def _sigma_without(source: Rows, response: Any, row: Any) -> float:
+    """By refitting, for a row that holds nearly all of the residual sum."""
+    index = np.array([response])
+    one = source.take(index, source.stats.take(index))
+    [part], [first] = parts_of(one), source.sample.rows_of(one.sources)[0]
+    return fit_sample(part.with_rows(part.rows != first + row).sample(slice(1)), "classical").sigma[
+        0
+    ]
 
 
 def influence(fit: "Fit") -> Influence:
@@ -180,7 +197,7 @@ def _whole(df: Floats) -> Ints:
 
 
 def tests(fit: "Fit") -> "pd.DataFrame":
-    found = _statistics(fit._rows)
+    found = np.hstack([_statistics(part) for part in fit._rows.in_slabs()])
     df = _whole(found[checks.RESET_DF])
     reset = FTests(found[checks.RESET, None], df[None], fit._stats.df_resid - df)
     spread, normality = found[checks.BREUSCH_PAGAN], found[checks.JARQUE_BERA]

@@ -6,13 +6,13 @@ from typing import Any
 from ..design import gate
 from .axis import Axis
 from .fit import Fit
-from .fitting import fit_sample
 from .rows import Rows
+from .spreading import fit_anywhere
 from .status import warn_of
 
 
 def _fit(request: gate.Request, cov: str) -> Fit:
-    stats = fit_sample(request.sample, cov)
+    stats = fit_anywhere(request.sample, cov)
     warn_of(stats.status)
     axis = Axis(stats.count, request.labels, request.single)
     return Fit(request.design, stats, axis, Rows(request.sample, stats), cov)

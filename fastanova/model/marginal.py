@@ -11,7 +11,7 @@ from ..design.columns import term_columns
 from ..design.inputs import Table
 from ..design.syntax import names_in
 from ..design.terms import Design, Term, Variable, combinations
-from ..kernels.jit import Floats
+from ..kernels.jit import Floats, Ints
 from ..report.frames import long_frame, text_column
 from ..runtime.memory import require_memory
 from .coefficients import Coefficients, estimable
@@ -40,6 +40,15 @@ def numeric_columns(fit: "Fit") -> dict[str, Floats]:
     return plain | sample.sources
 
 
+def _used_rows(fit: "Fit") -> Ints:
+    """Those of the batch, or of the first response's group."""
+    sample = fit._rows.sample
+    [first], [count] = sample.rows_of(fit._rows.sources[:1] if len(fit) else np.zeros(1, np.int64))
+    return first + np.flatnonzero(
+        np.broadcast_to(sample.row_weights, len(sample.y))[first : first + count]
+    )
+
+
 def rows_at(fit: "Fit", given: Mapping[str, NDArray[Any]], terms: tuple[Term, ...]) -> Floats:
     """Rows of the design, with only these terms' columns, at some columns' or factors' values.
 
@@ -50,14 +59,22 @@ def rows_at(fit: "Fit", given: Mapping[str, NDArray[Any]], terms: tuple[Term, ..
     numeric = [variable for variable in variables if not variable.is_factor]
     values: dict[str, NDArray[Any]] = {}
     if numeric:
-        sample, columns = fit._rows.sample, numeric_columns(fit)
-        used = np.broadcast_to(sample.row_weights, len(sample.y))[: sample.bounds[-1]] > 0
-        means = {name: np.full(count, np.nanmean(x[used])) for name, x in columns.items()}
-        table = Table(means | dict(given), learned=design.recipe.learned if design.recipe else {})
-        values = {variable.name: gate.values_of(design, variable, table) for variable in numeric}
+        used, columns = _used_rows(fit), numeric_columns(fit)
+        at = {
+            name: np.full(count, np.nanmean(x[used]) if used.size else np.nan)
+            for name, x in columns.items()
+        } | dict(given)
+        table = Table(at, learned=design.recipe.learned if design.recipe else {})
+        for v in numeric:
+            values[v.name] = at[v.name][None] if v.name in at else gate.values_of(design, v, table)
     for factor in variables.difference(numeric):
-        equal = np.full((len(factor.labels), count), 1 / len(factor.labels))
-        values[factor.name] = given.get(factor.name, equal)
+        present: NDArray[Any] = np.ones(len(factor.labels))
+        if fit._source is not None and factor.name not in given:
+            codes = fit._source.sample.codes[factor.name][_used_rows(fit)]
+            present = 1.0 * (np.bincount(codes, minlength=present.size) > 0)
+        values[factor.name] = given.get(
+            factor.name, np.outer(present / max(present.sum(), 1), np.ones(count))
+        )
     rows = np.zeros((count, design.width))
     rows[:, : design.intercept] = 1.0
     for term, start, stop in zip(design.terms, design.bounds, design.bounds[1:], strict=False):
@@ -85,6 +102,12 @@ def tukey(fit: "Fit", name: str, level: float) -> "pd.DataFrame":
     )
     codes = {factor.name: column for factor, column in zip(term.factors, cells.T, strict=True)}
     changing = tuple(other for other in design.terms if set(other.factors) & set(term.factors))
+    averaged = any(set(other.variables) - set(term.factors) for other in changing)
+    if averaged and len(fit) > 1 and fit._source and fit._source.sample.layout == "grouped":
+        import pandas as pd
+
+        groups = (tukey(fit[j : j + 1], name, level) for j in range(len(fit)))
+        return pd.concat(groups, ignore_index=True)
     means, (earlier, later) = rows_at(fit, codes, changing), np.triu_indices(len(cells), 1)
     contrasts = means[later] - means[earlier]
     if not estimable(stats.factors, contrasts)[1].any():

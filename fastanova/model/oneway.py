@@ -3,18 +3,38 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..design.columns import require_finite
 from ..design.inputs import as_categories, as_column, require_same_index
 from ..design.responses import Weights, observed_rows, read_responses
+from ..design.typos import refuse_twin_levels
 from ..kernels import oneway as kernels
+from ..kernels.jit import Floats, Slots
 from ..kernels.lanes import LANES
 from ..kernels.views import view_of
+from ..runtime.slabs import map_slabs
 from ..runtime.tiles import map_tiles, tile_size
 from .axis import Axis
 from .ftests import FTests
 from .status import warn_of
 from .tables import Test
+
+
+def _compare(
+    shared: tuple[Slots, int, bool, int], first: int, y: NDArray[Any]
+) -> tuple[Floats, NDArray[np.uint8]]:
+    (codes, levels, welch, tile), count, view = shared, y.shape[1], view_of(y)
+    out, status = np.empty((kernels.MEAN + 1, count)), np.empty(count, dtype=np.uint8)
+    map_tiles(
+        lambda start, stop, work: kernels.compare_groups(
+            view, codes, welch, start, stop, work, out, status
+        ),
+        count,
+        tile,
+        lambda: kernels.new_work(levels),
+    )
+    return out, status
 
 
 def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
@@ -42,6 +62,7 @@ def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
     y = read_responses(Y, factor.codes.size, "Y")
     require_same_index(groups=groups, Y=Y)
     used = observed_rows(y.values, Weights(), factor.codes >= 0)
+    refuse_twin_levels("groups", factor, used)
     if y.single:
         require_finite("the response", y.values.T, used)
     seen = np.bincount(factor.codes[used], minlength=len(factor.levels)) > 0
@@ -50,16 +71,10 @@ def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
         raise ValueError("groups must have at least two levels in the rows used")
     codes = np.where(used, (np.cumsum(seen) - 1)[factor.codes], -1).astype(np.int32)
 
-    count, view, welch = y.values.shape[1], view_of(y.values), not equal_var
-    out, status = np.empty((kernels.MEAN + 1, count)), np.empty(count, dtype=np.uint8)
-    map_tiles(
-        lambda start, stop, work: kernels.compare_groups(
-            view, codes, welch, start, stop, work, out, status
-        ),
-        count,
-        tile_size(20 + 0.6 * codes.size, LANES),
-        lambda: kernels.new_work(levels),
-    )
+    count, welch = y.values.shape[1], not equal_var
+    tile = tile_size(20 + 0.6 * codes.size, LANES)
+    parts = list(map_slabs(_compare, (codes, levels, welch, tile), [y.values], LANES))
+    out, status = parts[0] if len(parts) == 1 else map(np.hstack, zip(*parts, strict=True))
     warn_of(status)
     df, df_resid = out[kernels.DF, None].astype(np.int64), out[kernels.DF_RESID]
     tests = FTests(out[kernels.RATIO, None], df, df_resid if welch else df_resid.astype(np.int64))

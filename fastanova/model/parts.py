@@ -59,11 +59,20 @@ class Part:
     def cells(self, source: NDArray[Any], members: Any) -> NDArray[Any]:
         """A copy of ``y`` or the cell weights, for some of the responses."""
         columns = self.columns[members]
-        if 2 * self.rows.size < len(source):
+        if 2 * self.rows.size < len(source) and isinstance(source, np.ndarray):
             return source[np.ix_(self.rows, columns)]
         block = source[:, columns]
         in_order = self.rows.size == len(source) and (np.diff(self.rows) > 0).all()
         return block if in_order else block[self.rows]
+
+    def alone(self, members: Any) -> "Part":
+        """Some of the responses, with no hold on the others' data, to be sent elsewhere."""
+        weights = None if self.cell_weights is None else self.cells(self.cell_weights, members)
+        chosen = self.with_responses(members)
+        rows, columns = np.arange(self.rows.size), np.arange(chosen.columns.size)
+        return replace(
+            chosen, y=self.cells(self.y, members), cell_weights=weights, rows=rows, columns=columns
+        )
 
     def sample(self, members: Any) -> Sample:
         return Sample(
@@ -80,7 +89,7 @@ class Part:
 
     @cached_property
     def factor(self) -> tuple[Factor, int]:
-        return factor_design(self.sample(slice(0, 1)).pooled())
+        return factor_design(self.sample(slice(0, 0)).pooled())
 
     @cached_property
     def block_size(self) -> int:

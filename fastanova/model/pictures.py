@@ -95,6 +95,8 @@ def _parts(fit: "Fit") -> fit_plots.Parts:
         [(name, column)] = columns.items()
         x = column[used.places].astype(np.float64)
     sums = np.ravel(fit.ss_model)[0], stats.ss_resid[0]
+    if not (stats.exact.size or 0 < sums[1] <= sum(sums) < np.inf):
+        raise ValueError("the sums of squares are beyond float64's range; rescale the response")
     baseline = stats.mean[0] if stats.kept[-1, 0] else 0.0
     return fit_plots.Parts(x, fitted, used.residuals, baseline, *sums, name, _response_name(fit))
 
@@ -108,13 +110,14 @@ def _variance(fit: "Fit", ax: Any, sigma2: Any = None) -> Any:
     if fit._stats.exact.size:
         raise ValueError("the fit is exact, so it has no residuals to scale")
     estimate = float(fit._stats.ss_resid[0] / fit._stats.df_resid[0])
+    parts = _parts(fit)
     if sigma2 is None and ax is None and fit_plots.is_interactive():
-        return fit_plots.variance_slider(_parts(fit), estimate)
+        return fit_plots.variance_slider(parts, estimate)
     given = np.multiply(_VARIANCE_MULTIPLES, estimate) if sigma2 is None else sigma2
     values = np.ravel(as_numbers(given, "sigma2")[0])
     if not (values.size and np.isfinite(values).all() and (values >= 0).all()):
         raise ValueError(f"sigma2 must be some variances, not {sigma2!r}")
-    return fit_plots.variance_panels(_parts(fit), estimate, values.tolist(), ax)
+    return fit_plots.variance_panels(parts, estimate, values.tolist(), ax)
 
 
 def _observed(fit: "Fit", ax: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..design import gate
 from ..design.columns import require_finite
-from ..design.inputs import Table, as_numbers, numbers_of, require_same_index
+from ..design.inputs import Table, as_numbers, is_pandas, numbers_of, require_same_index
 from ..design.responses import read_weights
 from ..design.terms import Design
 from ..kernels.jit import Floats
@@ -51,14 +51,19 @@ def _as_table(design: Design, new: Any) -> Table:
     learned = design.recipe.learned if design.recipe else {}
     if not isinstance(new, Mapping):
         return Table(new, learned=learned)
-    rows = max((len(x) for x in new.values() if not np.isscalar(x)), default=1)
-    table = Table({k: [x] * rows if np.isscalar(x) else x for k, x in new.items()}, learned=learned)
+    single = {name for name, x in new.items() if not isinstance(x, list | tuple) and not np.ndim(x)}
+    rows = max((len(x) for name, x in new.items() if name not in single), default=1)
+    columns = {k: [np.asarray(x)[()]] * rows if k in single else x for k, x in new.items()}
+    table = Table(columns, learned=learned)
     table.rows = None if design.variables else rows
     return table
 
 
 def _new_rows(design: Design, new: Any) -> tuple[Floats, Table | None]:
     columns, table = design.width - design.intercept, None
+    if is_pandas(new, "Series") and new.index.inferred_type == "string":
+        named = design.recipe is not None or set(design.term_names) <= set(new.index)
+        new = new.to_dict() if named else new
     if _is_table(design, new):
         table = _as_table(design, new)
         x = gate.refill(design, table).T

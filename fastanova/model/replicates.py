@@ -46,12 +46,8 @@ def _split(rows: Rows, codes: Ints | None) -> Floats:
     return np.array([np.bincount(owners, part, count) for part in parts])
 
 
-def lack_of_fit(fit: "Fit") -> Test:
-    source, stats = fit._rows, fit._stats
-    sample, codes, found = source.sample, None, np.empty((3, stats.count))
-    if sample.layout != "stacked":
-        segments = np.repeat(np.arange(sample.bounds.size - 1), np.diff(sample.bounds))
-        codes = _codes_within(segments, sample.x[: segments.size, 0])
+def _split_all(source: Rows, codes: Ints | None) -> Floats:
+    sample, stats, found = source.sample, source.stats, np.empty((3, source.stats.count))
 
     def fill(start: int, stop: int) -> None:
         index = np.arange(start, stop)
@@ -59,6 +55,16 @@ def lack_of_fit(fit: "Fit") -> Test:
             found[:, start:stop] = _split(source.take(index, stats.take(index)), codes)
 
     map_ranges(fill, stats.count, tile_size(sample.bounds[-1] / (sample.bounds.size - 1) * 4))
+    return found
+
+
+def lack_of_fit(fit: "Fit") -> Test:
+    sample, stats, codes = fit._rows.sample, fit._stats, None
+    if sample.layout != "stacked":
+        segments = np.repeat(np.arange(sample.bounds.size - 1), np.diff(sample.bounds))
+        columns = [sample.x[: segments.size, 0], *sample.sources.values(), *sample.codes.values()]
+        codes = _codes_within(segments, np.column_stack(columns))
+    found = np.hstack([_split_all(part, codes) for part in fit._rows.in_slabs()])
     (lack, pure), distinct = found[:2], found[2].astype(np.int64)
     df, df_pure = distinct - stats.rank, stats.n - distinct
     if stats.count and not df_pure.any():

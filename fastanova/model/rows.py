@@ -1,6 +1,7 @@
 """Whatever needs the rows again, after checking that they are still the ones fitted."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from ..kernels.lanes import LANES
 from ..kernels.precise import new_response
 from ..kernels.views import view_of
 from ..runtime.memory import require_memory
+from ..runtime.slabs import Slabs, is_mapped, slab_width
 from ..runtime.tiles import map_ranges, map_tiles, tile_size
 from .stats import Stats
 
 _PANEL_ROWS = 128
+_REMEDY = "Select some responses first, as in fit[:1000]."
 
 
 def checksums(sample: Sample, sources: Ints) -> NDArray[np.uint32]:
@@ -57,6 +60,37 @@ class Rows:
         chosen = index if self.chosen is None else self.chosen[index]
         return Rows(self.sample, stats, chosen, self.trusted)
 
+    def loaded(self) -> "Rows":
+        """The same, with the responses in memory."""
+        if self.sample.in_memory:
+            return self
+        cells = len(self.sample.y) * self.stats.count
+        require_memory(16 * cells, f"{cells:,} values", _REMEDY)
+        index = slice(None) if self.chosen is None else self.chosen
+        return Rows(self.sample.columns(index), self.stats, None, self.trusted)
+
+    def in_slabs(self) -> Iterator["Rows"]:
+        """`loaded`, some of the responses at a time."""
+        count = self.stats.count
+        if self.sample.in_memory or not count:
+            yield self.loaded()
+            return
+        for index in np.array_split(np.arange(count), -(-count // slab_width(len(self.sample.y)))):
+            yield self.take(index, self.stats.take(index)).loaded()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A selection takes only its own responses, and a whole matrix on disk stays behind."""
+        sample, chosen = self.sample, self.chosen
+        if sample.layout == "shared":
+            y, weights = sample.y, sample.cell_weights
+            gone = isinstance(y, Slabs) and y.source is None
+            if chosen is not None and not gone:
+                sample, chosen = sample.columns(chosen), None
+            elif not sample.in_memory or (is_mapped(y) and y.shape[1] > 1):
+                left: list[Any] = [None if x is None else Slabs(None, x) for x in (y, weights)]
+                sample = replace(sample, y=left[0], cell_weights=left[1])
+        return Rows, (sample, self.stats, chosen, self.trusted)
+
     def require_unchanged(self, found: NDArray[np.uint32]) -> None:
         if (found != self.stats.checksum).any():
             raise RuntimeError(
@@ -68,7 +102,8 @@ class Rows:
         """The sources, once their data is known to be unchanged."""
         sources = self.sources
         if not self.trusted and self.sample.borrowed():
-            self.require_unchanged(checksums(self.sample, sources))
+            for part in self.in_slabs():
+                part.require_unchanged(checksums(part.sample, part.sources))
         return sources
 
     def offsets(self, sources: Ints) -> Ints:
@@ -76,12 +111,14 @@ class Rows:
         require_memory(
             8 * offsets[-1],
             f"{offsets[-1]:,} values",
-            "Select some responses first, as in fit[:1000].",
+            _REMEDY,
         )
         return offsets
 
     def residuals(self, as_fitted: bool = False) -> Floats:
         """Each fit's residuals, or fitted values, one fit after another."""
+        if not self.sample.in_memory:
+            return self.loaded().residuals(as_fitted)
         sample, sources = self.sample, self.verified()
         problems, fits, offsets = sample.problems(), self.stats.fits(), self.offsets(sources)
         p, rows = sample.width, int(np.diff(offsets).max(initial=1))
@@ -99,6 +136,8 @@ class Rows:
 
     def weights(self) -> Floats:
         """Like ``residuals``: each row's weight, or 0 where it does not count."""
+        if not self.sample.in_memory:
+            return self.loaded().weights()
         sources = self.verified()
         offsets = self.offsets(sources)
         out = np.empty(offsets[-1])
@@ -113,8 +152,9 @@ class Rows:
 
     def values(self) -> NDArray[Any]:
         """Like ``residuals``: the responses themselves."""
-        self.verified()
-        return self.sample.y[self.cells()]
+        rows = self.loaded()
+        rows.verified()
+        return rows.sample.y[rows.cells()]
 
     def input_rows(self) -> Ints:
         """Like ``residuals``: each row's position in the input."""
@@ -150,6 +190,9 @@ class Rows:
             and (self.stats.n == by_row.size).all()
         ):
             return np.array([np.log(by_row).sum()])
+        if not sample.in_memory:
+            parts = (np.broadcast_to(x.sum_log_weights(), x.stats.count) for x in self.in_slabs())
+            return np.concatenate(list(parts))
         sums = np.empty(count)
 
         def add(start: int, stop: int) -> None:
@@ -164,6 +207,9 @@ class Rows:
 
     def levels_present(self, factors: list[Variable]) -> list[Flags]:
         """For each factor, (responses, levels): whether the response has rows at the level."""
+        if factors and not self.sample.in_memory:
+            slabs = [part.levels_present(factors) for part in self.in_slabs()]
+            return [np.concatenate(marks) for marks in zip(*slabs, strict=True)]
         sources = self.verified() if factors else self.sources
         present = [
             np.zeros((sources.size, len(factor.labels)), dtype=np.bool_) for factor in factors

@@ -219,7 +219,9 @@ def _joined(arrays: Sequence[Floats]) -> Floats:
 
 
 def concatenate(parts: Sequence[Stats]) -> Stats:
-    """Join batches of one model, without their checksums."""
+    """Join batches of one model."""
+    if len(parts) == 1:
+        return parts[0]
 
     def triangles(name: str) -> list[int]:
         return [getattr(part, name)[:, :1].size for part in parts]
@@ -237,6 +239,7 @@ def concatenate(parts: Sequence[Stats]) -> Stats:
         np.concatenate([part.status for part in parts]),
         Factors(*map(np.concatenate, zip(*factors, strict=True))),
         parts[0].estimable,
+        np.concatenate([part.checksum for part in parts]),
         factor_of=_joined_slots(parts, "factor_of", [len(part.kept) for part in own], 0),
         update_of=_joined_slots(parts, "update_of", triangles("updates"), -1),
         refined_of=_joined_slots(parts, "refined_of", [len(part.refined) for part in parts], -1),

@@ -196,7 +196,7 @@ def residuals(rows: Residuals, rank: int, ax: Any) -> Any:
     for one in axes[::3]:
         one.axhline(0, color="0.6", linewidth=0.8, zorder=0)
     axes[1].axline((0, 0), slope=1, color="0.6", linewidth=0.8, zorder=0)
-    leverage = np.linspace(1e-3, 1, 200) * min(1.05 * rows.leverage.max(), 1.0)
+    leverage = np.linspace(1e-3, 1, 200) * np.clip(1.05 * rows.leverage.max(), 1e-9, 1.0)
     contour = np.sqrt(0.5 * rank * (1 - leverage) / leverage)
     axes[3].set_ylim(axes[3].get_ylim())
     lines = axes[3].plot(

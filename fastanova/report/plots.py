@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..runtime.extras import optional
+
 _Z_95 = 1.96
 
 
@@ -30,11 +32,7 @@ def plain(text: object) -> str:
 
 
 def load_pyplot() -> Any:
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("plots need matplotlib: pip install matplotlib") from error
-    return pyplot
+    return optional("matplotlib.pyplot", "plotting", "plot")
 
 
 def axes_for(ax: Any, count: int) -> Any:

@@ -1,12 +1,14 @@
 """``bootstrap``: intervals for the coefficients, sigma² and R² of every response."""
 
+from collections.abc import Iterable
+from itertools import chain
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..kernels.intervals import FAILED, HIGH, LOW, MEAN, SPREAD
-from ..kernels.jit import Floats
+from ..kernels.jit import Floats, Ints
 from ..kernels.refits import PAIRS, RESIDUAL, WILD
 from ..kernels.results import NO_RESIDUAL_DF, NON_FINITE
 from ..model.distributions import require_probability
@@ -16,11 +18,13 @@ from ..model.parts import Part, parts_of
 from ..report import layouts, plots
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
+from ..runtime import executors
 from ..runtime.memory import require_memory
 from ..runtime.seeds import root_key
-from ..runtime.tiles import map_tiles, progress_over
+from ..runtime.slabs import slab_width
+from ..runtime.tiles import progress_over
 from .inputs import read_labels, read_resamples, require_fit
-from .refitting import Options, Refitter
+from .refitting import Options, Refitter, Summaries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +33,10 @@ SCHEMES = {"pairs": PAIRS, "residual": RESIDUAL, "wild": WILD}
 INTERVALS = ("percentile", "basic", "bca", "studentized")
 _EXTRA_NAMES = ("sigma2", "r2")
 BIAS = MEAN  # its row of the summaries, once the estimate is taken off
+
+
+def _run_piece(shared: tuple[int, bool], refitter: Refitter, estimates: Floats) -> list[Summaries]:
+    return refitter.run(shared[0], estimates, shared[1])
 
 
 class Bootstrap(Displayed):
@@ -69,18 +77,19 @@ class Bootstrap(Displayed):
         refitter = Refitter(part, self._options)
         size, count = refitter.block_size, part.positions.size
 
-        def run(first: int, last: int, draws: Floats) -> None:
-            for start in range(first * size, min(last * size, count), size):
-                members = slice(start, start + size)
-                positions = part.positions[members]
-                own = draws[: positions.size]
-                self._save(
-                    positions, own, *refitter.run(members, self._estimate[:, positions], own)
-                )
+        keep, estimates = self._draws is not None, self._estimate[:, part.positions]
+        if executors.chosen() is None or count <= size:  # one block spreads its resamples
+            blocks: Iterable[Summaries] = refitter.run(size, estimates, keep)
+        else:
+            bounds = executors.piece_bounds(count, size, slab_width(part.rows.size))
+            pieces = ((refitter.alone(slice(a, b)), estimates[:, a:b]) for a, b in bounds)
+            blocks = chain.from_iterable(
+                executors.spread(_run_piece, (size, keep), pieces, len(bounds))
+            )
+        for block in blocks:
+            self._save(*block)
 
-        map_tiles(run, -(-count // size), 1, lambda: refitter.new_draws(min(size, count)))
-
-    def _save(self, positions: Any, draws: Floats, out: Floats, scales: Floats) -> None:
+    def _save(self, positions: Ints, out: Floats, scales: Floats, draws: Floats) -> None:
         names, estimate = len(self.names), self._estimate[:, positions]
         with quiet():
             scales = np.where(np.isnan(estimate), np.nan, scales)
@@ -105,7 +114,7 @@ class Bootstrap(Displayed):
             self._summaries[LOW:, :, positions] = ends
             if self._draws is not None:
                 drawn = names - 2 * (self.scheme == "wild")
-                found = draws[:, :drawn, : self.n_resamples].transpose(1, 2, 0)
+                found = draws[:, :drawn].transpose(1, 2, 0)
                 values = origins[:drawn, None] + found * scales[:drawn, None]
                 self._draws[:drawn, :, positions] = values
 
@@ -257,7 +266,7 @@ def bootstrap(
     require_probability(level, "level")
     resamples, names = read_resamples(n_resamples), len(fit.coef_names) + 2
     require_memory(
-        8 * names * resamples * (3 + keep * len(fit)),
+        8 * names * resamples * (3 + 2 * keep * len(fit)),
         f"{'keeping ' * keep}{resamples:,} draws of {names:,} statistics",
         "Ask for fewer resamples" + ", or use keep=False." if keep else "Ask for fewer resamples.",
     )

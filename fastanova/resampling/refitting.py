@@ -1,6 +1,8 @@
 """Take one part's responses through its bootstrap resamples, a block at a time."""
 
+from copy import copy
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +15,9 @@ from ..kernels.results import CLASSICAL
 from ..model.fitting import COVARIANCES
 from ..model.ftests import quiet
 from ..model.parts import Part
+from ..runtime import executors
 from ..runtime.seeds import Stream
-from ..runtime.tiles import map_tiles, raise_if_cancelled, tile_size
+from ..runtime.tiles import collect_tiles, map_tiles, raise_if_cancelled, tile_size
 from .extremes import has_giant, is_extreme, refit_whole
 from .inputs import RESERVED_A_ROW, codes_in, run_bounds
 
@@ -39,6 +42,16 @@ class Options:
     strata: Slots | None
     cluster: Slots | None
     key: bytes
+
+
+class Summaries(NamedTuple):
+    """``out`` is as ``kernels.intervals`` fills it. ``scales`` turn each statistic's values into
+    its own units, and are NaN where there is nothing to resample."""
+
+    positions: Ints
+    out: Floats
+    scales: Floats
+    draws: Floats
 
 
 class Refitter:
@@ -115,27 +128,47 @@ class Refitter:
             refits.fill_errors(fitted, kind, rows, errors)
         return errors
 
-    def _refit(self, fitted: Fitted, scheme: Scheme, total: int, draws: Floats) -> None:
-        errors, count = self._errors(fitted, scheme.kind), fitted.slots.size
+    def _refit(
+        self, fitted: Fitted, scheme: Scheme, origin: int, total: int, draws: Floats
+    ) -> None:
+        """Fill ``total`` draws, from resample ``origin`` on."""
+        errors, count, length = self._errors(fitted, scheme.kind), fitted.slots.size, self.length
         others = np.setdiff1d(np.argsort(fitted.slots, kind="stable"), errors.members, True)
-        length = self.length
 
         def run(first: int, last: int, work: refits.Work) -> None:
-            for stream in range(first, last):
+            for start in range(first * length, last * length, length):
                 raise_if_cancelled()
-                start, state = stream * length, self._state(stream)
-                stop = min(start + length, total)
+                state, stop = self._state((origin + start) // length), min(start + length, total)
                 refits.refit(scheme, fitted, errors, others, state, start, stop, work, draws)
 
         map_tiles(
             run,
             -(-total // length),
-            tile_size(
-                count * length * self._cost(others.size / count) + scheme.unit_of.size * length
-            ),
+            tile_size(length * (count * self._cost(others.size / count) + scheme.unit_of.size)),
             lambda: refits.new_work(scheme, self.part.width, errors.members.size),
             RESERVED_A_ROW * scheme.unit_of.size,
         )
+
+    def alone(self, members: slice) -> "Refitter":
+        """For some of the responses, to be sent elsewhere."""
+        twin = copy(self)
+        twin.part = self.part.alone(members)
+        return twin
+
+    def _some_draws(self, start: int, stop: int) -> Floats:
+        fitted = self.part.fitted(slice(None))
+        draws = np.empty((fitted.slots.size, self.statistics, padded(stop - start, _ROUND)))
+        self._refit(fitted, self.scheme, start, stop - start, draws)
+        return draws[:, :, : stop - start]
+
+    def _fill_draws(self, members: slice, fitted: Fitted, draws: Floats) -> None:
+        if executors.chosen() is None:
+            self._refit(fitted, self.scheme, 0, self.options.resamples, draws)
+            return
+        bounds = executors.piece_bounds(self.options.resamples, self.length)
+        found = executors.spread(Refitter._some_draws, self.alone(members), bounds, len(bounds))
+        for (start, stop), some in zip(bounds, found, strict=True):
+            draws[:, :, start:stop] = some
 
     def _state(self, stream: int) -> Floats:
         return Stream(self.options.key + b"%d" % self.part.segment, stream).state
@@ -171,16 +204,30 @@ class Refitter:
                 found = np.vstack([whole[: p + 2] / scales[:, k, None], t])
             draws[k, :, : options.resamples] = found[: self.statistics]
 
-    def run(self, members: slice, estimates: Floats, draws: Floats) -> tuple[Floats, Floats]:
-        """Fill the draws. Returns their summaries, as ``kernels.intervals`` has them, and what
-        turns each statistic's into its own units: NaN where there is nothing to resample."""
+    def run(self, size: int, estimates: Floats, keep: bool) -> list[Summaries]:
+        """Those of each block of ``size`` responses."""
+        count, resamples = self.part.positions.size, self.options.resamples
+
+        def run(first: int, last: int, draws: Floats) -> list[Summaries]:
+            found = []
+            for start in range(first * size, min(last * size, count), size):
+                members, own = slice(start, start + size), draws[: min(size, count - start)]
+                out, scales = self._run_block(members, estimates[:, members], own)
+                kept = own[:, : len(scales), : resamples * keep].copy()
+                found.append(Summaries(self.part.positions[members], out, scales, kept))
+            return found
+
+        tiles = collect_tiles(run, -(-count // size), 1, lambda: self.new_draws(min(size, count)))
+        return [found for tile in tiles for found in tile]
+
+    def _run_block(self, members: slice, estimates: Floats, draws: Floats) -> tuple[Floats, Floats]:
         part, options, scheme, p = self.part, self.options, self.scheme, self.part.width
         fitted = part.fitted(members)
         results, count = fitted.results, fitted.slots.size
         with quiet():
             sizes = fitted.bases.sizes[fitted.slots].T * results.unit
             scales = np.vstack([sizes, results.unit * results.unit, np.ones(count)])
-        self._refit(fitted, scheme, options.resamples, draws)
+        self._fill_draws(members, fitted, draws)
         if scheme.kind == PAIRS:
             self._mend_extremes(members, estimates, scales, draws)
 
@@ -192,7 +239,7 @@ class Refitter:
             scales[:, occupied.sum(axis=1)[fitted.slots] < 2] = np.nan
         if units < part.rows.size and corrected:
             deleted = np.empty((count, p + 2, padded(units, EXACT_WIDE)))
-            self._refit(fitted, scheme._replace(kind=JACKKNIFE), units, deleted)
+            self._refit(fitted, scheme._replace(kind=JACKKNIFE), 0, units, deleted)
         df = results.n - fitted.bases.kept.sum(axis=1)[fitted.slots]
         centres = np.zeros((self.statistics, count))
         centres[p], centres[p + 1] = 1 / np.maximum(df, 1), estimates[p + 1]

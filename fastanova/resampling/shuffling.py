@@ -13,6 +13,7 @@ from ..kernels.products import ROUGH_WIDE, TALL, new_rough, rough_error
 from ..kernels.results import CLASSICAL
 from ..model.parts import Part
 from ..model.replicates import row_codes
+from ..runtime import executors
 from ..runtime.seeds import Stream
 from ..runtime.tiles import map_ranges, map_tiles, raise_if_cancelled, tile_size
 from .inputs import RESERVED_A_ROW, run_bounds
@@ -114,39 +115,72 @@ class Shuffler:
             halves = np.array_split(members, 2)
             return np.hstack([self.count(part, plan, half, maxima, shares) for half in halves])
 
-        fitted, positions = part.fitted(members), part.positions[members]
+        positions = part.positions[members]
+        observed = self.shares[positions], self.df[positions], self.df_resid[positions]
+        key = self.key + b"%d" % part.segment
+        block = _Block(
+            part.alone(members), plan, question, observed, key, length, tile_size(each * length)
+        )
+        bounds = executors.piece_bounds(maxima.shape[1], length)
+        pieces = (
+            (start, np.ascontiguousarray(maxima[:, start:stop]), shares.size > 0)
+            for start, stop in bounds
+        )
+        counts = np.zeros((2, members.size), dtype=np.int64)
+        results = executors.spread(_Block.count, block, pieces, len(bounds))
+        for (start, stop), (counted, raised, found) in zip(bounds, results, strict=True):
+            counts += counted
+            maxima[:, start:stop], shares[start:stop] = raised, found
+        return counts
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Some responses, with their observed shares and df. A stream has ``length`` arrangements."""
+
+    part: Part
+    plan: Arrangements
+    question: Question
+    observed: tuple[Floats, Ints, Ints]
+    key: bytes
+    length: int
+    streams_a_tile: int
+
+    def count(self, origin: int, maxima: Floats, keep: bool) -> tuple[Ints, Floats, Floats]:
+        """Go on from arrangement ``origin``, for as many as there are ``maxima``."""
+        question, rows, length, total = (
+            self.question,
+            self.part.rows.size,
+            self.length,
+            maxima.shape[1],
+        )
+        fitted, (shares, df, df_resid) = self.part.fitted(slice(None)), self.observed
+        rough = new_rough(df.size * (question.error > 0), rows, TALL)
         observed = Observed(
-            self.shares[positions],
-            self.df[positions],
-            self.df_resid[positions],
-            np.empty(members.size),
-            np.empty(members.size),
-            new_rough(members.size * rounded, rows, TALL),
+            shares.copy(), df, df_resid, np.empty(df.size), np.empty(df.size), rough
         )
         map_ranges(
             lambda start, stop: permutations.reduce_residuals(
                 fitted, question, rows, start, stop, observed
             ),
-            members.size,
+            df.size,
             tile_size(200 + 2 * rows, TALL),
         )
-        key, total, works = self.key + b"%d" % part.segment, maxima.shape[1], []
+        kept, works = np.empty(total * keep), []
 
         def new_work() -> permutations.Work:
-            width = ROUGH_WIDE if rounded else min(ROUGH_WIDE, length)
+            width = ROUGH_WIDE if question.error else min(ROUGH_WIDE, length)
             works.append(work := permutations.new_work(fitted, question, rows, width))
             return work
 
         def run(first: int, last: int, work: permutations.Work) -> None:
-            for stream in range(first, last):
+            for start in range(first * length, last * length, length):
                 raise_if_cancelled()
-                state, start = Stream(key, stream).state, stream * length
-                stop = min(start + length, total)
+                state = Stream(self.key, (origin + start) // length).state
+                places = origin, start, min(start + length, total)
                 permutations.count_exceedances(
-                    fitted, question, observed, plan, state, start, stop, maxima, work, shares
+                    fitted, question, observed, self.plan, state, *places, maxima, work, kept
                 )
 
-        map_tiles(
-            run, -(-total // length), tile_size(each * length), new_work, RESERVED_A_ROW * rows
-        )
-        return np.sum([work.counts for work in works], axis=0)
+        map_tiles(run, -(-total // length), self.streams_a_tile, new_work, RESERVED_A_ROW * rows)
+        return np.sum([work.counts for work in works], axis=0), maxima, kept

@@ -2,7 +2,9 @@
 
 import numbers
 import os
+import sys
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ class Settings:
     threads: int
     memory: int
     progress: bool | None
+    executor: Any
 
 
 _defaults: dict[str, Any] = {}
@@ -34,26 +37,51 @@ def _default_threads() -> int:
 def current() -> Settings:
     chosen = _defaults | (_overrides.get() or {})
     threads = chosen.get("threads") or _default_threads()
-    return Settings(threads, chosen.get("memory", _DEFAULT_MEMORY), chosen.get("progress"))
+    executor = chosen.get("executor", False)
+    memory = chosen.get("memory", _DEFAULT_MEMORY)
+    return Settings(
+        threads, memory, chosen.get("progress"), None if executor is False else executor
+    )
 
 
-def _checked(threads: int | None, memory: float | None, progress: bool | None) -> dict[str, Any]:
+def is_dask_client(value: Any) -> bool:
+    return "distributed" in sys.modules and isinstance(value, sys.modules["distributed"].Client)
+
+
+def _checked(
+    threads: int | None, memory: float | None, progress: bool | None, executor: Any
+) -> dict[str, Any]:
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
         raise ValueError(f"threads must be a whole number of at least 1, not {threads!r}")
     if memory is not None and not (isinstance(memory, numbers.Real) and 1 <= memory < 2**63):
         raise ValueError(f"memory must be a positive number of bytes, such as 2e9, not {memory!r}")
     if progress not in (None, True, False):
         raise ValueError(f"progress must be True or False, not {progress!r}")
+    if not (
+        executor is None
+        or executor is False
+        or isinstance(executor, Executor)
+        or is_dask_client(executor)
+    ):
+        raise TypeError(
+            "executor must be a Dask Client, a concurrent.futures.Executor or False, not "
+            + type(executor).__name__
+        )
     given = {
         "threads": threads and int(threads),
         "memory": memory and int(memory),
         "progress": progress,
+        "executor": executor,
     }
     return {name: value for name, value in given.items() if value is not None}
 
 
 def set_config(
-    *, threads: int | None = None, memory: float | None = None, progress: bool | None = None
+    *,
+    threads: int | None = None,
+    memory: float | None = None,
+    progress: bool | None = None,
+    executor: Any = None,
 ) -> None:
     """Change settings for the whole process. The arguments are those of `config`.
 
@@ -61,12 +89,16 @@ def set_config(
     --------
     >>> fa.set_config(progress=False)
     """
-    _defaults.update(_checked(threads, memory, progress))
+    _defaults.update(_checked(threads, memory, progress, executor))
 
 
 @contextmanager
 def config(
-    *, threads: int | None = None, memory: float | None = None, progress: bool | None = None
+    *,
+    threads: int | None = None,
+    memory: float | None = None,
+    progress: bool | None = None,
+    executor: Any = None,
 ) -> Iterator[None]:
     """Change settings inside a ``with`` block, for this thread only. None changes a result.
 
@@ -77,17 +109,20 @@ def config(
         or ``OMP_NUM_THREADS`` says so.
     memory
         Bytes of scratch space for all threads together, 1 GiB by default. Fewer threads
-        run where theirs would exceed it.
+        run where theirs would exceed it, and a matrix on disk is read an eighth of it at a time.
     progress
         Whether a step that lasts over two seconds shows a bar. By default it does in a
         terminal or a notebook.
+    executor
+        A Dask ``Client`` or a ``concurrent.futures.Executor``, to which fits, studies, scans
+        and resampling then send their work. False brings it back to this process.
 
     Examples
     --------
     >>> with fa.config(threads=1):
     ...     fit = fa.ols([1, 2, 3, 4], [1.1, 1.9, 3.2, 3.8])
     """
-    token = _overrides.set((_overrides.get() or {}) | _checked(threads, memory, progress))
+    token = _overrides.set((_overrides.get() or {}) | _checked(threads, memory, progress, executor))
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -25,6 +26,19 @@ _cancelled: ContextVar[threading.Event | None] = ContextVar("fastanova_cancelled
 
 class _Cancelled(Exception):
     """Another thread of this job has failed, or been interrupted."""
+
+
+def within_a_tile() -> bool:
+    return _cancelled.get() is not None
+
+
+@contextmanager
+def on_one_thread(cancelled: threading.Event | None = None) -> Iterator[None]:
+    token = _cancelled.set(cancelled or threading.Event())
+    try:
+        yield
+    finally:
+        _cancelled.reset(token)
 
 
 def raise_if_cancelled() -> None:
@@ -43,10 +57,11 @@ def _bytes_in(work: Any) -> int:
     return sum(map(_bytes_in, work)) if isinstance(work, tuple) else getattr(work, "nbytes", 0)
 
 
-class _Progress:
+class Progress:
     """A bar that appears only once the job has proved slow."""
 
-    def __init__(self, total: int, wanted: bool | None) -> None:
+    def __init__(self, total: int) -> None:
+        wanted = False if within_a_tile() or total < 2 else settings.current().progress
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self.due = time.monotonic() + _QUIET_SECONDS
         self.wanted = watched if wanted is None else wanted
@@ -85,7 +100,7 @@ def map_tiles(
     if tiles < 2:
         task(0, count, work)
         return
-    if _cancelled.get() is not None:  # within a tile, the threads are already busy
+    if within_a_tile():  # the threads are already busy
         for tile in range(tiles):
             raise_if_cancelled()
             task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
@@ -93,26 +108,24 @@ def map_tiles(
     chosen = settings.current()
     threads = min(chosen.threads, tiles, max(1, chosen.memory // max(1, room + _bytes_in(work))))
     waiting, lock, cancelled = iter(range(tiles)), threading.Lock(), threading.Event()
-    progress = _Progress(tiles, chosen.progress)
+    progress = Progress(tiles)
 
     def drain(work: Work, report: bool) -> None:
-        token = _cancelled.set(cancelled)
         try:
-            while not cancelled.is_set():
-                with lock:
-                    tile = next(waiting, None)
-                if tile is None:
-                    return
-                task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
-                if report:
-                    progress.show(tile + 1)
+            with on_one_thread(cancelled):
+                while not cancelled.is_set():
+                    with lock:
+                        tile = next(waiting, None)
+                    if tile is None:
+                        return
+                    task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
+                    if report:
+                        progress.show(tile + 1)
         except _Cancelled:
             pass
         except BaseException:
             cancelled.set()  # an error or an interrupt stops the other threads too
             raise
-        finally:
-            _cancelled.reset(token)
 
     with ThreadPoolExecutor(threads) as pool:
         helpers = [pool.submit(lambda: drain(new_work(), False)) for _ in range(threads - 1)]
@@ -144,10 +157,7 @@ def collect_tiles(
 
 def progress_over(steps: Sequence[Result]) -> Iterator[Result]:
     """Steps that must go in order, each with tiles of its own, under one bar."""
-    if len(steps) < 2:
-        yield from steps
-        return
-    progress = _Progress(len(steps), settings.current().progress)
+    progress = Progress(len(steps))
     try:
         for done, step in enumerate(steps):
             progress.show(done)

@@ -1,6 +1,5 @@
 """Score functions for scikit-learn's feature selectors."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,7 +57,7 @@ def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
 
     def fit(start: int, stop: int) -> None:
         """A block's other statistics stay in the cache, and are dropped."""
-        stats = fit_sample(replace(request.sample, y=request.sample.y[:, start:stop]), "classical")
+        stats = fit_sample(request.sample.columns(slice(start, stop)), "classical")
         ratio[:, start:stop] = f_tests(stats, overall(stats, request.design, False), False).ratio
         df_resid[start:stop], status[start:stop] = stats.df_resid, stats.status
 

@@ -34,9 +34,12 @@ def _right_side(terms: Iterable[str], intercept: bool) -> str:
     return " + ".join(terms if intercept else ["0", *terms]) or "1"
 
 
-def _require_row_weights(request: gate.Request) -> None:
+def _checked(request: gate.Request) -> gate.Request:
     if request.sample.cell_weights is not None:
         raise ValueError("weights must have one value a row here, not one a cell")
+    if not request.sample.in_memory:
+        require_memory(8 * request.sample.y.size, "these responses", "Take some at a time.")
+    return request._replace(sample=request.sample.columns(slice(None)))
 
 
 def compare_models(
@@ -92,8 +95,7 @@ def compare_models(
     require_room(Design(tuple(terms[t] for t in chosen[widest]), True, ""), count)
     require_memory(16 * count * widths.sum(), "the candidates' columns", "Compare fewer at once.")
 
-    request = gate.without_columns(rows)
-    _require_row_weights(request)
+    request = _checked(gate.without_columns(rows))
     scoring.require_room(len(candidates), request.sample.count)
     blocks = [term_columns(term, rows.values) for term in terms]
     intercepts = np.array([candidate.intercept for candidate in candidates])
@@ -207,8 +209,7 @@ def best_subsets(
     """
     table, n_best = Table(data), as_count(n_best, "n_best")
     expanded = gate.read_formula(formula, table, weights, ())
-    request = gate.from_table(expanded, table, y, weights, {}, ())
-    _require_row_weights(request)
+    request = _checked(gate.from_table(expanded, table, y, weights, {}, ()))
     design, sample = request.design, request.sample
     requires = _requirements(design)
     forced = _forced(design, () if force is None else force, requires)

@@ -18,6 +18,7 @@ from ..model.status import describe, warn
 from ..report import layouts
 from ..report.document import Displayed, Document
 from ..runtime.memory import require_memory
+from ..runtime.slabs import map_slabs
 from .covariates import Covariates, read_covariates
 from .hits import Hits, best_of_each, by_significance
 from .sweep import Findings, PredictorError, Question, Sweep, merged
@@ -211,7 +212,8 @@ def _sweep_all(
         block = y[:, members[0] : members[-1] + 1] if in_order else y[:, members]
         low, high = starts[members], stops[members]
         sweep = Sweep(question, np.asarray(block), low, high)
-        found = sweep.run(x[:, low.min() : high.max()], int(low.min()))
+        span = int(low.min()), int(high.max())
+        found = merged(list(map_slabs(Sweep.run, sweep, [x], sweep.tile, span)))
         found.hits.response[:] = members[found.hits.response]
         before = [np.searchsorted(np.sort(found.left_out), edge) for edge in (low, high)]
         pairs += int((high - low - before[1] + before[0])[~sweep.left_out].sum())
@@ -241,7 +243,7 @@ def scan(
     Parameters
     ----------
     X
-        (rows, predictors), an array of any real type or a frame. It is read a block at a time.
+        (rows, predictors): a frame, or an array of any real type, which may be on disk.
     Y
         (rows,) or (rows, responses).
     covariates

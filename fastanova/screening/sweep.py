@@ -119,6 +119,10 @@ class Sweep:
             and stops.min() == stops.max()
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The responses are smaller than what is made of them."""
+        return Sweep, (self.question, self.y, self.starts, self.stops)
+
     @property
     def tile(self) -> int:
         in_place = self.swapped and np.isnan(self.question.missing)
@@ -136,7 +140,7 @@ class Sweep:
         count = min(cells // self.covariates.rows, _MOST_PREDICTORS)
         return max(1, count // ROUGH_WIDE) * ROUGH_WIDE
 
-    def run(self, x: Any, first: int) -> Findings:
+    def run(self, first: int, x: NDArray[Any]) -> Findings:
         """Scan columns whose first is predictor ``first``. Responses are numbered in the block."""
 
         edges = np.sort(self.starts), np.sort(self.stops)
@@ -148,7 +152,7 @@ class Sweep:
             wanted = opened > closed
             if not wanted.any():
                 return merged([])
-            block = np.asarray(x[:, start:stop])
+            block = x[:, start:stop]
             if not wanted.all():
                 block, positions = block[:, wanted], positions[wanted]
             parts = []

@@ -1,6 +1,6 @@
 """Scenarios that share their predictors and formula, and so are analysed together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -92,7 +92,7 @@ class Cohort:
             for method, theory in zip(methods, self.theories, strict=True)
         ]
 
-    def tasks(self) -> Iterator[Task]:
+    def tasks(self, done: Container[tuple["Cohort", int]]) -> Iterator[Task]:
         """Short scenarios share a batch, since each response's numbers ignore its neighbours."""
         plain = all(
             theory is self.theory and method.cov == "classical" and not method.function
@@ -101,6 +101,7 @@ class Cohort:
         without_rows = sufficient.applies(self.theory) & plain
         for from_rows in (False, True):
             members = np.flatnonzero(without_rows != from_rows).tolist()
+            members = [member for member in members if (self, member) not in done]
             size = (
                 self.scenarios[0]._tile_reps
                 if from_rows

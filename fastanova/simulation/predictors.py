@@ -190,6 +190,12 @@ class Model:
         self.factors = new_factors(1, self.design.width)
         save_factor(factor, self.factors, 0)
         self.estimable, self.centred = self.factors.kept[0, :-1], bool(factor.kept[-1])
+        if self.design.recipe:  # each replicate has its own poly() and scale() of what is drawn
+            learned = self.design.recipe.learned
+            for node in [
+                node for node in learned if names_in(node).intersection(self.predictors.drawn_names)
+            ]:
+                del learned[node]
         self.df_resid = self.rows - int(self.estimable.sum())
         if self.fixed:
             self.basis = orthonormalise(factor, self.factors, n, CLASSICAL)[0].vectors[

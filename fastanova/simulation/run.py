@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -14,10 +15,12 @@ from ..model.distributions import require_probability
 from ..model.fit import Fit
 from ..model.stats import Stats, concatenate
 from ..model.status import silenced
+from ..runtime import executors
 from ..runtime.memory import require_memory
 from ..runtime.seeds import describe, root_key
 from ..runtime.tiles import map_tiles
 from . import sufficient
+from .checkpoints import Checkpoint
 from .cohort import Cohort, Task
 from .measures import RESERVED, Outcome
 from .methods import Method, Tallies, fit_of, read_methods
@@ -25,6 +28,7 @@ from .scenario import Scenario
 from .study import Study
 
 _MOST_REPLICATES = 1e12
+_MOST_TILES_A_PIECE = 256
 _TILE_BYTES = 1 << 26  # about the most that a tile of rows and its fits take
 
 
@@ -77,36 +81,55 @@ def _scenarios(scenario: Any, grid: Any) -> tuple[list[dict[str, Any]], list[Sce
     return points, scenarios
 
 
+Found = list[tuple[Tallies, Fit | None]]
+
+
+def _run_tiles(keep: bool, *tiles: tuple[Task, int]) -> list[Found]:
+    with silenced():
+        results = (task.cohort.run(task, tile) for task, tile in tiles)
+        return [[(tallies, fit if keep else None) for tallies, fit in found] for found in results]
+
+
 class _Collector:
     """Merges tiles in their own order, however they finish, so that sums keep their bits."""
 
-    def __init__(self, tasks: list[Task], keep: bool) -> None:
-        self.tasks, self.keep = tasks, keep
+    def __init__(self, tasks: list[Task], keep: bool, finished: Callable[[Task], None]) -> None:
+        self.tasks, self.keep, self._finished = tasks, keep, finished
         self.tallies: dict[tuple[Cohort, int, int], Tallies] = {}
         self.kept: dict[tuple[Cohort, int, int], list[Fit]] = {}
-        self._waiting: dict[int, list[tuple[Tallies, Fit | None]]] = {}
+        self._waiting: dict[int, Found] = {}
         self._next, self._lock = 0, threading.Lock()
         self._firsts = list(itertools.accumulate((task.tiling.tiles for task in tasks), initial=0))
-        self.tiles = self._firsts[-1]
 
     def _locate(self, position: int) -> tuple[Task, int]:
         k = bisect.bisect_right(self._firsts, position) - 1
         return self.tasks[k], position - self._firsts[k]
 
-    def run(self, start: int, stop: int) -> None:
-        with silenced():
-            for position in range(start, stop):
-                task, tile = self._locate(position)
-                results = task.cohort.run(task, tile)
-                with self._lock:
-                    self._waiting[position] = (
-                        results if self.keep else [(tallies, None) for tallies, _ in results]
-                    )
-                    while self._next in self._waiting:
-                        self._merge(self._locate(self._next)[0], self._waiting.pop(self._next))
-                        self._next += 1
+    def _add(self, start: int, results: list[Found]) -> None:
+        with self._lock:
+            self._waiting.update(enumerate(results, start))
+            while self._next in self._waiting:
+                task, tile = self._locate(self._next)
+                self._merge(task, self._waiting.pop(self._next))
+                self._next += 1
+                if tile + 1 == task.tiling.tiles:
+                    self._finished(task)
 
-    def _merge(self, task: Task, results: list[tuple[Tallies, Fit | None]]) -> None:
+    def run(self) -> None:
+        def run_here(start: int, stop: int, _: object) -> None:
+            self._add(start, _run_tiles(self.keep, *map(self._locate, range(start, stop))))
+
+        tiles = self._firsts[-1]
+        if executors.chosen() is None or not tiles:
+            map_tiles(run_here, tiles, 1, tuple, _TILE_BYTES)
+            return
+        bounds = executors.piece_bounds(tiles, 1, _MOST_TILES_A_PIECE)
+        pieces = (tuple(map(self._locate, range(*bound))) for bound in bounds)
+        found = executors.spread(_run_tiles, self.keep, pieces, len(bounds))
+        for (start, _), results in zip(bounds, found, strict=True):
+            self._add(start, results)
+
+    def _merge(self, task: Task, results: Found) -> None:
         for method, (tallies, fit) in enumerate(results):
             for segment, member in enumerate(task.members):
                 key = task.cohort, member, method
@@ -168,6 +191,16 @@ def _require_room(cohorts: Iterable[Cohort], reps: int) -> None:
     )
 
 
+def _open_checkpoint(folder: Any, rng: Any, keep: bool, *study: Any) -> Checkpoint | None:
+    if folder is None:
+        return None
+    if rng is None:
+        raise ValueError("a checkpoint needs a seed, such as rng=1, or the study could not resume")
+    if keep:
+        raise ValueError("a checkpoint holds summaries, not replicates, so it needs keep=False")
+    return Checkpoint(folder, *study)
+
+
 def simulate(
     scenario: Scenario | Callable[..., Scenario],
     grid: Any = None,
@@ -178,6 +211,7 @@ def simulate(
     type: int | str = 1,
     keep: bool = False,
     methods: Mapping[str, Any] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Study:
     """Draw and analyse many replicates of each scenario, in memory that does not grow with them.
 
@@ -201,6 +235,9 @@ def simulate(
         Analyses of the same draws, by name. Each is a dict with any of ``formula``, ``cov``,
         ``type`` and ``weights``, or a function of ``(data, Y)`` that returns a `Fit`, an
         `AnovaTable`, a `Test`, p-values, or a dict of tests or p-values.
+    checkpoint
+        A folder, in which each scenario is saved as it finishes. A later call with the same
+        arguments takes those up, and runs only the rest.
 
     Examples
     --------
@@ -229,10 +266,26 @@ def simulate(
         places |= {position: (cohorts[-1], member) for member, position in enumerate(positions)}
     if keep:
         _require_room(cohorts, reps)
-    collector = _Collector([task for cohort in cohorts for task in cohort.tasks()], keep)
-    map_tiles(
-        lambda start, stop, _: collector.run(start, stop), collector.tiles, 1, tuple, _TILE_BYTES
+    saved = _open_checkpoint(checkpoint, rng, keep, root, reps, alpha, chosen)
+    done = {
+        places[k]: tallies
+        for k in range(len(points))
+        if saved and (tallies := saved.load(points[k], scenarios[k]))
+    }
+    point_of = {place: points[k] for k, place in places.items()}
+
+    def finished(task: Task) -> None:
+        for member in task.members if saved else ():
+            assert saved is not None
+            tallies = [collector.tallies[task.cohort, member, k] for k in range(len(chosen))]
+            saved.save(point_of[task.cohort, member], tallies)
+
+    collector = _Collector(
+        [task for cohort in cohorts for task in cohort.tasks(done)], keep, finished
     )
+    for place, tallies in done.items():
+        collector.tallies |= {(*place, method): one for method, one in enumerate(tallies)}
+    collector.run()
     outcomes = [
         [collector.outcome(*places[k], method) for method in range(len(chosen))]
         for k in range(len(points))

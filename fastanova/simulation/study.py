@@ -1,5 +1,6 @@
 """``Study``: the results of ``simulate``."""
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -82,6 +83,14 @@ class Study(Displayed):
         self.methods = [method.name for method in methods]
         self._points, self._outcomes = points, outcomes
         self._kinds = [method.kind for method in methods]
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle  # scenarios and grids often hold lambdas
+
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     @cached_property
     def grid(self) -> "pd.DataFrame":

@@ -1,0 +1,1 @@
+"""The ``fastanova`` command: files in, files out, and the public API between."""

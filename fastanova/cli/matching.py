@@ -1,0 +1,145 @@
+"""Match the samples of several files by their ids, whichever way round each file has them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .layout import InputError, Reading, arrow
+from .reading import Matrix, Sheet, as_ids, listed, require_distinct, typed
+
+
+class Oriented(NamedTuple):
+    """``values`` has a row for each sample."""
+
+    path: Path
+    values: NDArray[np.float64]
+    samples: list[str]
+    features: list[str]
+
+
+class SomeRows:
+    """Chosen rows of a matrix, which slices like one and is never copied whole."""
+
+    def __init__(self, values: NDArray[np.float64], rows: NDArray[np.intp]) -> None:
+        self._values, self._rows = values, rows
+        self.shape, self.dtype = (rows.size, values.shape[1]), values.dtype
+
+    def __getitem__(self, key: tuple[slice, slice]) -> NDArray[np.float64]:
+        return self._values[:, key[1]][self._rows[key[0]]]
+
+
+def _shown(ids: Sequence[str]) -> str:
+    return ", ".join(map(repr, ids[:3]))
+
+
+def choose_sides(
+    first: tuple[Path, dict[str, list[str]]], second: tuple[Path, dict[str, list[str]]]
+) -> tuple[str, str]:
+    """The side of each file on which they share ids. Each gives the ids of the sides allowed."""
+    shared = {
+        (a, b): set(first[1][a]).intersection(second[1][b]) - {""}
+        for a in first[1]
+        for b in second[1]
+    }
+    found = [sides for sides, ids in shared.items() if ids]
+    if not found:
+        starts = (
+            f"{path} has {' and '.join(map(_shown, ids.values()))}" for path, ids in (first, second)
+        )
+        raise InputError(f"the files have no sample id in common: {'; '.join(starts)}. See --id.")
+    if len(found) > 1:
+        raise InputError(
+            f"the ids of {first[0]} and {second[0]} match more than one way round. "
+            "Pass --samples-in rows or --samples-in columns."
+        )
+    return found[0]
+
+
+def sides_of(matrix: Matrix, allowed: str | None) -> tuple[Path, dict[str, list[str]]]:
+    ids = {"rows": matrix.row_ids, "columns": matrix.column_ids}
+    return matrix.path, ids if allowed is None else {allowed: ids[allowed]}
+
+
+def oriented(matrix: Matrix, side: str, notify: Callable[[str], None]) -> Oriented:
+    found = Oriented(matrix.path, matrix.values, matrix.row_ids, matrix.column_ids)
+    if side == "columns":
+        found = Oriented(matrix.path, matrix.values.T, matrix.column_ids, matrix.row_ids)
+    require_distinct(found.samples, f"in {matrix.path}, a sample id")
+    if (extra := len(found.features) - len(set(found.features))) > 0:
+        notify(f"{matrix.path}: {extra:,} feature id(s) are repeated; each has its own results")
+    return found
+
+
+def sheet_sides(sheet: Sheet) -> tuple[Path, dict[str, list[str]]]:
+    others = [name for k, name in enumerate(sheet.names) if k != sheet.ids]
+    return sheet.path, {"rows": as_ids(sheet.columns[sheet.ids]), "columns": others}
+
+
+def transposed(sheet: Sheet) -> Sheet:
+    pa, ids = arrow(), sheet_sides(sheet)[1]
+    cells = [as_ids(column) for k, column in enumerate(sheet.columns) if k != sheet.ids]
+    columns = [pa.array(ids["columns"]), *map(pa.array, zip(*cells, strict=True))]
+    return Sheet(sheet.path, ["", *ids["rows"]], columns, 0, sheet.decimal or ".")
+
+
+def as_table(
+    sheet: Sheet, reading: Reading, factors: Sequence[str], skipped: int | None = None
+) -> Any:
+    """An Arrow table of numbers and text, in which ``factors`` are categorical."""
+    pa = arrow()
+    named = [
+        (name, x)
+        for k, (name, x) in enumerate(zip(sheet.names, sheet.columns, strict=True))
+        if name and k != skipped
+    ]
+    require_distinct([name for name, _ in named], f"in {sheet.path}, a column's name")
+    columns = {
+        name: typed(column, sheet.decimal, reading) if sheet.decimal else column
+        for name, column in named
+    }
+    for name in factors:
+        if name not in columns:
+            raise InputError(
+                f"--factor names {name!r}, but {sheet.path} has {listed(list(columns))}"
+            )
+        if not pa.types.is_dictionary(columns[name].type):
+            levels = columns[name].unique().drop_null().sort()
+            codes = arrow(".compute").index_in(columns[name], levels)
+            columns[name] = pa.DictionaryArray.from_arrays(
+                pa.array(codes.to_pylist(), pa.int32()), levels
+            )
+    return pa.table(columns)
+
+
+def common_samples(
+    files: Sequence[tuple[Path, list[str]]], notify: Callable[[str], None]
+) -> list[NDArray[np.intp]]:
+    """Each file's positions of the samples that all have, in the first file's order."""
+    for path, ids in files:
+        require_distinct([name for name in ids if name], f"in {path}, a sample id")
+    everywhere = set.intersection(*(set(ids) for _, ids in files)) - {""}
+    if not everywhere:
+        raise InputError("no sample is in all of the files")
+    order, positions = [name for name in files[0][1] if name in everywhere], []
+    for path, ids in files:
+        if unmatched := [name for name in ids if name not in everywhere]:
+            notify(
+                f"{path}: leaving out {len(unmatched):,} of {len(ids):,} samples, which another "
+                f"file lacks: {listed(unmatched)}"
+            )
+        place = {name: k for k, name in enumerate(ids)}
+        positions.append(np.array([place[name] for name in order]))
+    return positions
+
+
+def rows_of(matrix: Oriented, rows: NDArray[np.intp]) -> Any:
+    if np.array_equal(rows, np.arange(len(matrix.values))):
+        return matrix.values
+    return (
+        SomeRows(matrix.values, rows)
+        if isinstance(matrix.values, np.memmap)
+        else matrix.values[rows]
+    )
