@@ -76,6 +76,7 @@ SAVED = {
         lambda x: ["Trial 7" + "," * x[0].count(","), "," * x[0].count(","), *x]
     ),
     "comments.csv": with_lines(lambda x: ["# made by a, b, c", "# version 2.1", *x]),
+    "total.csv": with_lines(lambda x: [*x, "Total" + ",9" * x[0].count(",")]),
     "trailing commas.csv": with_lines(lambda x: [line + ",," for line in x]),
     "spaces.csv": with_lines(lambda x: [line.replace(",", ", ") for line in x]),
     "packed.tsv.gz": lambda f: gzip.compress(f.to_csv(sep="\t").encode()),
@@ -140,7 +141,7 @@ def test_the_numbers_of_r(run, reference, way, memory):
 
 @pytest.mark.parametrize("memory", [1e9, 100])
 def test_unmatched_samples_are_reported(run, samples, genes, memory):
-    save(samples[::-1].rename({"s0": "S0"}), "plain.csv")
+    save(samples[::-1].rename({"s0": "x0", "s1": "S1"}), "plain.csv")
     save(genes.drop(columns="s7"), "tabs.tsv")
     out, err = run(
         "screen",
@@ -154,7 +155,7 @@ def test_unmatched_samples_are_reported(run, samples, genes, memory):
         memory,
     )
     assert "1 of 11 samples, which another file lacks: 's0'" in err
-    assert "2 of 12 samples, which another file lacks: 's7', 'S0'" in err
+    assert "2 of 12 samples, which another file lacks: 's7', 'x0'" in err
     fit = fa.lm("~ age + group", samples.drop(["s0", "s7"]), y=genes.T.drop(["s0", "s7"]))
     found = parsed(out).query("term == 'age'")
     close(found.p_value, fit.test("age").p)
@@ -180,6 +181,14 @@ def test_a_merged_label_holds_for_its_rows(run, samples):
     samples = samples.sort_values("group")
     samples.set_index(["group", "age"]).to_excel("merged.xlsx", engine="xlsxwriter")
     assert run("table", "merged.xlsx", "y ~ group")[0] == f"{fa.lm('y ~ group', samples).anova()}\n"
+
+
+def test_a_header_in_another_case(run, samples):
+    save(samples.rename(columns=str.upper), "plain.csv")
+    assert (
+        run("table", "plain.csv", "y ~ log(age)")[0]
+        == f"{fa.lm('y ~ log(age)', samples).anova()}\n"
+    )
 
 
 def test_groups_and_layouts(run, samples):

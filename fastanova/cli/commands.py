@@ -36,7 +36,9 @@ def _named(frame: "pd.DataFrame", column: str, names: list[str]) -> None:
 
 def table(arguments: Namespace, reading: Reading) -> None:
     require_writable(arguments.output, [arguments.data])
-    data = matching.as_table(read_sheet(arguments.data, reading), reading, arguments.factor)
+    named = [arguments.formula, arguments.weights, *arguments.factor, *(arguments.by or ())]
+    sheet = matching.respelled(read_sheet(arguments.data, reading), named)
+    data = matching.as_table(sheet, reading, arguments.factor)
     fit = fa.lm(arguments.formula, data, by=arguments.by or None, **_model_options(arguments))
     if arguments.output is not None:
         frame = fit.anova(arguments.type).to_frame(residuals=True)
@@ -58,7 +60,10 @@ def screen(arguments: Namespace, reading: Reading) -> None:
 
     require_writable(arguments.output, [arguments.matrix, arguments.samples])
     sheet = read_sheet(arguments.samples, reading, arguments.sample_id)
-    data = matching.as_table(sheet, reading, arguments.factor, sheet.ids)
+    named = [arguments.formula, arguments.weights, arguments.blocks, *arguments.factor]
+    data = matching.as_table(matching.respelled(sheet, named), reading, arguments.factor, sheet.ids)
+    if arguments.blocks not in (None, *data.column_names):
+        raise InputError(f"--blocks names {arguments.blocks!r}, which {sheet.path} has not")
     ids, whole = (
         matching.sheet_sides(sheet)[1]["rows"],
         _matrix(arguments.matrix, arguments, reading),
@@ -105,7 +110,7 @@ def scan(arguments: Namespace, reading: Reading) -> None:
     x, y = (matching.oriented(*pair, reading.notify) for pair in zip(wholes, sides, strict=True))
     files, covariates = [(x.path, x.samples), (y.path, y.samples)], None
     if sheet:
-        if not set(matching.sheet_sides(sheet)[1]["rows"]) & set(x.samples):
+        if not matching.folded(matching.sheet_sides(sheet)[1]["rows"]) & matching.folded(x.samples):
             matching.choose_sides(matching.sheet_sides(sheet), (x.path, {"rows": x.samples}))
             sheet = matching.transposed(sheet)
         files.append((sheet.path, matching.sheet_sides(sheet)[1]["rows"]))

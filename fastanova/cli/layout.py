@@ -44,6 +44,7 @@ class Layout(NamedTuple):
     lines: int
     names: list[str]
     longest_line: int
+    padded: bool
 
 
 def arrow(module: str = "") -> Any:
@@ -176,4 +177,6 @@ def find_layout(path: Path, reading: Reading) -> Layout:
     rows = [row for _, row in records[place + 1 :]]
     decimal = "." if in_sheet else reading.decimal or _decimal(path, rows, separator)
     names = [""] * (width - len(names)) + names
-    return Layout(opened, encoding, separator, decimal, skipped + line, names, max(map(len, lines)))
+    padded = any(f"{separator} " in text or f" {separator}" in text for text in lines[line:])
+    longest = max(map(len, lines))
+    return Layout(opened, encoding, separator, decimal, skipped + line, names, longest, padded)

@@ -1,5 +1,6 @@
 """Match the samples of several files by their ids, whichever way round each file has them."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +32,10 @@ class SomeRows:
         return self._values[:, key[1]][self._rows[key[0]]]
 
 
+def folded(ids: Sequence[str]) -> set[str]:
+    return set(map(str.casefold, ids)) - {""}
+
+
 def _shown(ids: Sequence[str]) -> str:
     return ", ".join(map(repr, ids[:3]))
 
@@ -40,9 +45,7 @@ def choose_sides(
 ) -> tuple[str, str]:
     """The side of each file on which they share ids. Each gives the ids of the sides allowed."""
     shared = {
-        (a, b): set(first[1][a]).intersection(second[1][b]) - {""}
-        for a in first[1]
-        for b in second[1]
+        (a, b): folded(first[1][a]) & folded(second[1][b]) for a in first[1] for b in second[1]
     }
     found = [sides for sides, ids in shared.items() if ids]
     if not found:
@@ -85,6 +88,23 @@ def transposed(sheet: Sheet) -> Sheet:
     return Sheet(sheet.path, ["", *ids["rows"]], columns, 0, sheet.decimal or ".")
 
 
+def respelled(sheet: Sheet, texts: Sequence[str | None]) -> Sheet:
+    """Give each column the case in which a formula or option names it, if no other has that."""
+    words = {
+        word
+        for text in filter(None, texts)
+        for word in [text, *re.findall(r"(?<=`)[^`]+(?=`)|[\w.]+(?![\w.]*\s*\()", text)]
+    }
+    names, alike = list(sheet.names), [name.casefold() for name in sheet.names]
+    for word in words.difference(names):
+        if (
+            alike.count(word.casefold()) == 1
+            and sheet.names[alike.index(word.casefold())] not in words
+        ):
+            names[alike.index(word.casefold())] = word
+    return sheet._replace(names=names)
+
+
 def as_table(
     sheet: Sheet, reading: Reading, factors: Sequence[str], skipped: int | None = None
 ) -> Any:
@@ -120,17 +140,19 @@ def common_samples(
     """Each file's positions of the samples that all have, in the first file's order."""
     for path, ids in files:
         require_distinct([name for name in ids if name], f"in {path}, a sample id")
-    everywhere = set.intersection(*(set(ids) for _, ids in files)) - {""}
+    # Case counts only where some file needs it to tell two samples apart.
+    key = str.casefold if all(len(folded(ids)) == len(set(ids) - {""}) for _, ids in files) else str
+    everywhere = set.intersection(*(set(map(key, ids)) for _, ids in files)) - {""}
     if not everywhere:
         raise InputError("no sample is in all of the files")
-    order, positions = [name for name in files[0][1] if name in everywhere], []
+    order, positions = [name for name in map(key, files[0][1]) if name in everywhere], []
     for path, ids in files:
-        if unmatched := [name for name in ids if name not in everywhere]:
+        if unmatched := [name for name in ids if key(name) not in everywhere]:
             notify(
                 f"{path}: leaving out {len(unmatched):,} of {len(ids):,} samples, which another "
                 f"file lacks: {listed(unmatched)}"
             )
-        place = {name: k for k, name in enumerate(ids)}
+        place = {key(name): k for k, name in enumerate(ids)}
         positions.append(np.array([place[name] for name in order]))
     return positions
 

@@ -18,7 +18,8 @@ from .layout import NUMBER, InputError, Layout, Reading, arrow, find_layout
 # "None" may well be a level, and "-" a strand, but neither is a number.
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _MISSING_NUMBER = (*_MISSING, "na", "Na", "N/a", "NAN", "None", "none", "Null", ".", "-", "?")
-_BLOCK_BYTES, _LINES_A_BLOCK, _CELLS_A_BATCH = 1 << 23, 64, 1 << 22
+_BLOCK_BYTES, _LINES_A_BLOCK, _CELLS_A_BATCH = 1 << 22, 256, 1 << 22
+_TOTALS = ("total", "totals", "grand total", "sum")
 _PARQUET = (".parquet", ".pq")
 
 
@@ -56,7 +57,7 @@ def _csv_options(layout: Layout, types: list[Any], missing: Sequence[str]) -> di
     block = max(_BLOCK_BYTES, _LINES_A_BLOCK * layout.longest_line)
     return {
         "read_options": module.ReadOptions(
-            block_size=min(block, 1 << 30),
+            block_size=max(min(block, 1 << 26), 2 * layout.longest_line),
             skip_rows=layout.lines,
             column_names=numbered,
             encoding=layout.encoding,
@@ -104,6 +105,7 @@ def typed(texts: Any, decimal: str, reading: Reading) -> Any:
     """A column of text as numbers if all are, and else as text."""
     pa, pc = arrow(), arrow(".compute")
     known = pc.if_else(pc.is_in(texts, pa.array([*_MISSING_NUMBER, *reading.na])), None, texts)
+    known = pc.replace_substring(known, "−", "-")
     pattern = "^" + NUMBER.replace(r"\.", re.escape(decimal)) + "$"
     if pc.all(pc.match_substring_regex(known, pattern), min_count=0).as_py():
         plain = pc.replace_substring(pc.utf8_ltrim(known, "+"), ",", ".")
@@ -122,6 +124,12 @@ class Sheet(NamedTuple):
     decimal: str | None
 
 
+def _is_total(path: Path, last_id: str, reading: Reading) -> bool:
+    if found := last_id.rstrip(":").casefold() in _TOTALS:
+        reading.notify(f"{path}: leaving out the last row, {last_id!r}; rename it if it is data")
+    return found
+
+
 def read_sheet(path: Path, reading: Reading, id_column: str | None = None) -> Sheet:
     pa, pc = arrow(), arrow(".compute")
     with _explained(path):
@@ -138,20 +146,25 @@ def read_sheet(path: Path, reading: Reading, id_column: str | None = None) -> Sh
     kept = [bool(name or cells.any()) for name, cells in zip(layout.names, filled, strict=True)]
     names = list(itertools.compress(layout.names, kept))
     columns = [column.filter(filled.any(axis=0)) for column in itertools.compress(columns, kept)]
+    labels = [text for text in as_ids(columns[0]) if text.casefold().rstrip(":") in _TOTALS]
+    if len(labels) == 1 and _is_total(path, columns[0][-1].as_py(), reading):
+        columns = [column[:-1] for column in columns]
     return Sheet(path, names, columns, _id_position(path, names, id_column, 0), layout.decimal)
 
 
 def _text_batches(
-    path: Path, layout: Layout, numeric: list[bool], reading: Reading
+    path: Path, layout: Layout, numeric: list[bool], reading: Reading, memory: float
 ) -> Iterator[Any]:
     pa = arrow()
     types = [pa.float64() if flag else pa.string() for flag in numeric]
-    missing = [
-        form.format(x) for x in (*_MISSING_NUMBER, *reading.na) for form in ("{}", " {}", "{} ")
-    ]
+    forms = ("{}", " {}", "{} ") if layout.padded else ("{}",)  # each costs time in every column
+    missing = [form.format(text) for text in (*_MISSING_NUMBER, *reading.na) for form in forms]
     options = _csv_options(layout, types, missing)
     try:
-        yield from arrow(".csv").open_csv(layout.open(), **options)
+        if path.stat().st_size * (10 if path.suffix.lower() == ".gz" else 1) * 8 < memory:
+            yield from arrow(".csv").read_csv(layout.open(), **options).to_batches()  # in parallel
+        else:
+            yield from arrow(".csv").open_csv(layout.open(), **options)
     except pa.ArrowInvalid as error:
         if not (found := re.search(r"column #(\d+).*invalid value '(.*)'", str(error))):
             raise
@@ -159,7 +172,7 @@ def _text_batches(
         raise InputError(
             f"{path}: the column {name!r} holds {found[2][:40]!r}, which is not a number. "
             f"{'See --decimal. ' * bool(re.search(r'[0-9][.,][0-9]', found[2]))}If it means a "
-            "missing value pass it with --na; --ignore leaves a column out."
+            "missing value pass it with --na. --ignore leaves a column out, and --id names the ids."
         ) from error
 
 
@@ -189,10 +202,10 @@ def read_matrix(
             batches = source.iter_batches(max(1, _CELLS_A_BATCH // len(names)))
             floats = pa.schema([(names[k], pa.float64()) for k in wanted])
         else:
-            batches, floats = _text_batches(path, layout, numeric, reading), None
+            batches, floats = _text_batches(path, layout, numeric, reading, memory), None
 
         row_ids: list[str] = []
-        blocks: list[NDArray[np.float64]] = []
+        held = bytearray()
         with tempfile.TemporaryFile() as spill:
             for batch in batches:
                 numbers, own = batch.select(wanted), as_ids(batch.column(ids))
@@ -202,14 +215,18 @@ def read_matrix(
                     filled = np.array(own, dtype=bool) | ~np.isnan(block).all(axis=1)
                     block, own = block[filled], list(itertools.compress(own, filled))
                 row_ids += own
-                blocks.append(block)
-                while blocks and 16 * len(row_ids) * len(wanted) > memory:
-                    spill.write(blocks.pop(0).data)
+                held += block.reshape(-1).data
+                if 16 * len(row_ids) * len(wanted) > memory:
+                    spill.write(held)
+                    held.clear()
             if not row_ids:
                 raise InputError(f"{path} has no rows under its header")
             spill.flush()
             shape = len(row_ids), len(wanted)
             values = (
-                np.concatenate(blocks) if blocks else np.memmap(spill, np.float64, "r", shape=shape)
+                np.frombuffer(held).reshape(shape)
+                if held
+                else np.memmap(spill, np.float64, "r", shape=shape)
             )
-    return Matrix(path, values, row_ids, [names[k] for k in wanted])
+    rows = len(row_ids) - _is_total(path, row_ids[-1], reading)
+    return Matrix(path, values[:rows], row_ids[:rows], [names[k] for k in wanted])

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from . import settings
+from .memory import keeping_freed_memory
 from .tiles import Progress, on_one_thread, within_a_tile
 
 Result = TypeVar("Result")
@@ -36,7 +37,7 @@ def _opened(value: Any) -> Any:
 
 def run_piece(job: Any, piece: Any) -> Any:
     function, shared = _opened(job)
-    with on_one_thread():
+    with on_one_thread(), keeping_freed_memory():
         return function(shared, *_opened(piece))
 
 

@@ -1,13 +1,18 @@
 """Allocate results quickly, and refuse at once what could never fit."""
 
+import ctypes
 import math
 import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _HUGE_PAGE = 1 << 21
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def _installed() -> float:
@@ -25,6 +30,25 @@ def require_memory(size: float, what: str, remedy: str) -> None:
             f"{what} would take {size / 1e9:,.0f} GB, and this machine has "
             f"{_INSTALLED / 1e9:,.0f} GB. {remedy}"
         )
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Dask starts workers with glibc told to give every freed array back to the system. Each
+    tile would then fault its memory in again, which doubles a study's time."""
+    threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not threshold.isdigit() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+    libc.mallopt(_M_TRIM_THRESHOLD, 1 << 28)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 1 << 17)))
+        libc.mallopt(_M_TRIM_THRESHOLD, int(threshold))
+        libc.malloc_trim(0)
 
 
 def output(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
