@@ -39,6 +39,9 @@ def race(benchmark):
         SECONDS[job][contender] = benchmark.stats.stats.median / share
         if contender == OURS:
             MEGABYTES[job] = working_megabytes(run)
+        benchmark.extra_info.update(
+            contender=contender, seconds=SECONDS[job][contender], megabytes=MEGABYTES.get(job)
+        )
 
     return measure
 

@@ -1,140 +1,17 @@
-"""Random formulas on random data, beside a live R with car."""
+"""A sample of the differential run in ``scripts/against_r.py``, with R's printed tables too."""
 
-import json
-import subprocess
-
-import numpy as np
-import pandas as pd
+import against_r
 import pytest
-from twins import close
 
-import fastanova as fa
-
-SCRIPT = """
-Sys.setlocale("LC_COLLATE", "C"); options(useFancyQuotes = FALSE, width = 250)
-folder <- commandArgs(TRUE)[1]
-one <- function(case) {
-  d <<- read.csv(file.path(folder, case$file), stringsAsFactors = TRUE)
-  f <- as.formula(case$formula)
-  fit <- function() if (case$weighted) lm(f, d, weights = w) else lm(f, d)
-  m <- fit()
-  table <- function(a) list(terms = rownames(a), df = a$Df, ss = a$`Sum Sq`)
-  out <- list(names = names(coef(m)), coef = unname(coef(m)), terms = attr(terms(m), "term.labels"),
-    type1 = table(anova(m)), printed = capture.output(print(summary(m)), print(anova(m))))
-  # Type II by its definition: car's shortcut miscounts the df of collinear terms.
-  X <- model.matrix(m); has <- attr(terms(m), "factors") > 0
-  w <- if (case$weighted) weights(m) else rep(1, nrow(X))
-  without <- function(dropped) {
-    r <- lm.wfit(X[, !attr(X, "assign") %in% dropped, drop = FALSE], model.response(m$model), w)
-    c(sum(w * r$residuals^2), -r$rank)
-  }
-  gains <- vapply(seq_along(out$terms), function(k) {
-    containing <- which(apply(has >= has[, k], 2, all))
-    without(containing) - without(setdiff(containing, k))
-  }, c(0, 0))
-  out$type2 <- list(terms = out$terms, df = gains[2, ], ss = gains[1, ])
-  if (length(out$terms) && !anyNA(coef(m))) {
-    old <- options(contrasts = c("contr.sum", "contr.poly")); on.exit(options(old))
-    out$type3 <- tryCatch(table(car::Anova(fit(), type = 3)), error = function(e) NULL)
-  }
-  out
-}
-results <- lapply(jsonlite::read_json(file.path(folder, "cases.json")), one)
-jsonlite::write_json(results, file.path(folder, "results.json"), digits = NA, na = "null")
-"""
-ATOMS = [
-    "a",
-    "b",
-    "flag",
-    "x",
-    "z",
-    "factor(k)",
-    "log(u)",
-    "I(x^2)",
-    "poly(u, 2)",
-    "sqrt(u + 1e5)",
-    "I((x-z)/-2*u)",
-    "I(z > 0)",
-    "scale(u)",
-]
 MODELS = 250
-
-
-def random_right(rng, depth):
-    if depth == 0 or rng.random() < 0.15:
-        return rng.choice(ATOMS[:5] if rng.random() < 0.7 else ATOMS)
-    operator = rng.choice(["+", "+", "+", "*", "*", ":", "/", "%in%", "^"])
-    left, right = random_right(rng, depth - 1), random_right(rng, depth - 1)
-    if operator == "^":
-        return f"({left} + {right})^2"
-    return f"{left} {operator} {right}" if rng.random() < 0.6 else f"({left}) {operator} ({right})"
-
-
-def random_frame(rng):
-    rows = int(rng.integers(60, 150))
-    frame = pd.DataFrame(
-        rng.normal(size=(rows, 3)) * 10.0 ** rng.integers(-2, 4, 3), columns=["x", "z", "y"]
-    )
-    frame = frame.assign(
-        a=rng.choice(list("pqr"), rows), b=rng.choice(["U", "v"], rows, p=[0.3, 0.7])
-    )
-    frame = frame.assign(flag=rng.random(rows) < 0.5, k=rng.choice([2, 10, 33.5], rows))
-    frame = frame.assign(u=rng.uniform(1, 1e5, rows), w=rng.uniform(0.5, 2, rows))
-    frame["y"] += (
-        frame.y.std() * rng.choice([0, 1, 30]) * (frame.x / frame.x.std() + (frame.a == "q"))
-    )
-    for name in ("x", "y", "a"):
-        frame.loc[rng.random(rows) < 0.01, name] = np.nan
-    return frame
 
 
 @pytest.fixture(scope="module")
 def models(rscript, tmp_path_factory):
-    rng, folder, cases, frames = np.random.default_rng(7), tmp_path_factory.mktemp("r"), [], []
-    for k in range(MODELS):
-        ending = rng.choice(["", "", "", "", " - 1", " + 0", " - a:b", " - x"])
-        cases.append(
-            {
-                "formula": f"y ~ {random_right(rng, 2)}{ending}",
-                "weighted": k % 4 == 0,
-                "file": f"{k}.csv",
-            }
-        )
-        frames.append(random_frame(rng))
-        written = frames[-1].assign(flag=frames[-1].flag.map({True: "TRUE", False: "FALSE"}))
-        written.to_csv(folder / f"{k}.csv", index=False, na_rep="NA")
-    (folder / "cases.json").write_text(json.dumps(cases))
-    (folder / "run.R").write_text(SCRIPT)
-    subprocess.run([rscript, folder / "run.R", folder], check=True, capture_output=True)
-    return list(zip(cases, frames, json.loads((folder / "results.json").read_text()), strict=True))
+    return against_r.fitted_in_r(MODELS, 7, tmp_path_factory.mktemp("r"), rscript)
 
 
 @pytest.mark.usefixtures("degenerate")
 @pytest.mark.parametrize("k", range(MODELS))
 def test_a_random_model(models, k):
-    case, frame, expected = models[k]
-    fit = fa.lm(case["formula"], frame, weights="w" if case["weighted"] else None)
-    assert fit.coef_names == expected["names"]
-    assert fit.anova().terms == expected["terms"]
-    close(fit.coef, expected["coef"], 1e-7)
-    for kind in (1, 2, 3):
-        if not (theirs := expected.get(f"type{kind}")):
-            continue
-        try:
-            table = fit.anova(kind)
-        except ValueError as error:
-            assert "changes with the coding" in str(error)  # noqa: PT017
-            continue
-        for term, df, ss in zip(table.terms, table.df, table.ss, strict=True):
-            rows = dict(
-                zip(theirs["terms"], zip(theirs["df"], theirs["ss"], strict=True), strict=True)
-            )
-            close([df, ss], rows.get(term, [0, 0]), 1e-8, 1e-12 * fit.ss_total)
-    if fit.coef_names[0] == "(Intercept)" and not fit.status:
-        ours = [
-            line
-            for line in f"{fit.summary()}\n{fit.anova()}".split("\n")
-            if not line.startswith("Type I")
-        ]
-        first = "Weighted Residuals:" if case["weighted"] else "Residuals:"
-        assert ours[ours.index(first) :] == expected["printed"][expected["printed"].index(first) :]
+    against_r.check(*models[k])

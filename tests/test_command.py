@@ -77,6 +77,12 @@ SAVED = {
     ),
     "comments.csv": with_lines(lambda x: ["# made by a, b, c", "# version 2.1", *x]),
     "total.csv": with_lines(lambda x: [*x, "Total" + ",9" * x[0].count(",")]),
+    "trailing in rows.csv": with_lines(lambda x: [x[0], *(line + "," for line in x[1:])]),
+    "spaced by R.txt": lambda f: f.to_csv(sep=" ", index_label=False, quoting=2, na_rep="NA"),
+    "summaries.csv": with_lines(
+        lambda x: [*x, *(k + ",9" * x[0].count(",") for k in ("Sum", "Mean"))]
+    ),
+    "filtered.parquet": lambda f: f.reset_index().set_axis(np.arange(len(f)) ** 2).to_parquet(),
     "trailing commas.csv": with_lines(lambda x: [line + ",," for line in x]),
     "spaces.csv": with_lines(lambda x: [line.replace(",", ", ") for line in x]),
     "packed.tsv.gz": lambda f: gzip.compress(f.to_csv(sep="\t").encode()),
@@ -191,6 +197,37 @@ def test_a_header_in_another_case(run, samples):
     )
 
 
+@pytest.mark.parametrize("name", ["plain.csv", "frame.parquet", "book.xlsx"])
+def test_a_number_that_means_missing(run, samples, genes, name):
+    words = "~ y", "--na=-999", "--samples"
+    expected = run("screen", save(genes, name, "m"), *words, save(samples, name))[0]
+    coded = save(genes.fillna(-999), name, "m"), *words, save(samples.fillna(-999), name)
+    assert run("screen", *coded)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "expected"),
+    [
+        ("y\n1,5\n2,25\n3,75\n", "y~1", "Residuals  2  2.625"),
+        (
+            "g,y\n1.1,1\n1.10,2\n01,4\nNone,3\n01,5\n",
+            "y~g --factor g --reference g=01",
+            "g          3",
+        ),
+        ('"","x","y"\n"1",NA,NA\n"2",1,2\n"3",2,5\n"4",3,5\n', "y~x", "Residuals  1"),
+        ("x,y,\n1,2,odd\n2,5,fine\n3,5,fine\n", "y~x", "Residuals  1"),
+        (
+            "Trial 5, site A\nx,y\n1,2\n2,5\n3,5\n",
+            "y~x --skip t.csv=1 --skip other.csv=9",
+            "Residuals  1",
+        ),
+    ],
+)
+def test_small_tables(run, tmp_path, text, words, expected):
+    (tmp_path / "t.csv").write_text(text)
+    assert expected in run("table", "t.csv", *words.split())[0]
+
+
 def test_groups_and_layouts(run, samples):
     save(samples, "plain.csv")
     fit = fa.lm("y ~ age", samples, by="group")
@@ -235,6 +272,9 @@ def test_an_output_appears_whole_or_not_at_all(run, samples, monkeypatch):
         ("s", "case", "cas\xe9", "--encoding", ["--encoding", "latin1"]),
         ("m", ",,", ",n.d.,", "the column 's5' holds 'n.d.'", ["--na", "n.d."]),
         ("m", ",,", ",", "Expected 13 columns, got 12", None),
+        ("m", "g1,", '"g1,', "", ["--no-quotes"]),
+        ("s", ",-0.", ',"-0.', "runs on through other rows", ["--no-quotes"]),
+        ("m", ",s3,", ",,", "no name in the header", None),
         ("m", "g1,", "s1,", "more than one way round", ["--samples-in", "columns"]),
     ],
 )
@@ -297,6 +337,7 @@ def test_the_installed_command_and_a_closed_pipe(run, rng, samples):
     ("values", "cause"),
     [
         (["1.5", "2", "3.25", "n.d."], "also the text 'n.d.'"),
+        (["5", "10"] * 5 + ["n.d.", "lost"], "also the text"),
         (["0", "1", "0", "?"], "also the text"),
         (["wt", "WT", "ko", "ko"], "'WT' and 'wt'"),
         (["wt", "wt ", "ko", "ko"], "only in case or spaces"),

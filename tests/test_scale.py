@@ -275,6 +275,7 @@ def scenario(sigma2):
 def method(data, Y):
     if os.environ.get("DIE") and Y.var() > 12:
         os.kill(os.getpid(), signal.SIGKILL)
+    assert "a" in {"a", "b", "c", "d"}  # its order changes from process to process
     print(round(Y.var()), flush=True)
     return fa.oneway(Y, data["x"] > 9).p
 fa.set_config(threads=1)
@@ -341,6 +342,46 @@ def test_another_study_is_never_mixed_in(tmp_path, change, cause):
     with pytest.raises(ValueError, match=cause):
         fa.simulate(**options | change)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+class Analysis:
+    def __init__(self, cov):
+        self.cov = cov
+
+    def __call__(self, data, Y):
+        return fa.ols(data["x"], Y, cov=self.cov)
+
+
+@pytest.mark.parametrize(
+    ("make", "first", "second"),
+    [
+        (Analysis, "HC0", "HC3"),
+        (lambda options: lambda data, Y: fa.ols(data["x"], Y, **options), {}, {"cov": "HC3"}),
+        (lambda test: lambda _, Y: test(Y[:9], Y[9:]).pvalue, stats.ttest_ind, stats.ranksums),
+    ],
+)
+def test_a_method_is_known_by_what_it_holds(tmp_path, make, first, second):
+    def study(value):
+        return fa.simulate(
+            scenario(1), reps=99, rng=1, methods={"m": make(value)}, checkpoint=tmp_path
+        )
+
+    same(study(first), study(first))
+    with pytest.raises(ValueError, match="different methods"):
+        study(second)
+
+
+def test_a_rare_change_in_the_errors_is_another_scenario(tmp_path):
+    def study(share):
+        def errors(rng, shape):
+            return rng.normal(size=shape) * np.where(rng.random(shape) < share, 10, 1)
+
+        one = fa.Scenario("~ x", {"x": np.arange(9)}, beta=[0, 0], errors=errors)
+        return fa.simulate(one, reps=99, rng=1, checkpoint=tmp_path)
+
+    same(study(1e-7), study(1e-7))
+    with pytest.raises(ValueError, match="different scenario"):
+        study(2e-7)
 
 
 def test_a_damaged_or_newer_checkpoint(tmp_path):

@@ -1,6 +1,7 @@
 """What each command does, given its parsed arguments."""
 
 from argparse import Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,8 +27,13 @@ def _model_options(arguments: Namespace) -> dict[str, Any]:
     return {"reference": reference, "weights": arguments.weights, "cov": arguments.cov}
 
 
-def _matrix(path: Any, arguments: Namespace, reading: Reading) -> Matrix:
-    return read_matrix(path, reading, arguments.id, arguments.ignore, arguments.memory)
+def _matrices(paths: list[Path], arguments: Namespace, reading: Reading) -> list[Matrix]:
+    found = [
+        read_matrix(x, reading, arguments.id, arguments.ignore, arguments.memory) for x in paths
+    ]
+    for name in set(arguments.ignore).difference(*(matrix.ignored for matrix in found)):
+        raise InputError(f"--ignore names {name!r}, which is no column of a matrix")
+    return found
 
 
 def _named(frame: "pd.DataFrame", column: str, names: list[str]) -> None:
@@ -38,7 +44,7 @@ def table(arguments: Namespace, reading: Reading) -> None:
     require_writable(arguments.output, [arguments.data])
     named = [arguments.formula, arguments.weights, *arguments.factor, *(arguments.by or ())]
     sheet = matching.respelled(read_sheet(arguments.data, reading), named)
-    data = matching.as_table(sheet, reading, arguments.factor)
+    data = matching.as_table(sheet, reading, arguments.factor, None, arguments.by or ())
     fit = fa.lm(arguments.formula, data, by=arguments.by or None, **_model_options(arguments))
     if arguments.output is not None:
         frame = fit.anova(arguments.type).to_frame(residuals=True)
@@ -66,7 +72,7 @@ def screen(arguments: Namespace, reading: Reading) -> None:
         raise InputError(f"--blocks names {arguments.blocks!r}, which {sheet.path} has not")
     ids, whole = (
         matching.sheet_sides(sheet)[1]["rows"],
-        _matrix(arguments.matrix, arguments, reading),
+        _matrices([arguments.matrix], arguments, reading)[0],
     )
     side, _ = matching.choose_sides(
         matching.sides_of(whole, arguments.samples_in), (sheet.path, {"rows": ids})
@@ -103,7 +109,7 @@ def scan(arguments: Namespace, reading: Reading) -> None:
     paths = [arguments.predictors, arguments.responses]
     require_writable(arguments.output, [*paths, *filter(None, [arguments.covariates])])
     sheet = arguments.covariates and read_sheet(arguments.covariates, reading, arguments.sample_id)
-    wholes = [_matrix(path, arguments, reading) for path in paths]
+    wholes = _matrices(paths, arguments, reading)
     sides = matching.choose_sides(
         *(matching.sides_of(whole, arguments.samples_in) for whole in wholes)
     )

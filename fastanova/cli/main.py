@@ -35,6 +35,7 @@ _REMEDIES: dict[str, Any] = {
         f"--{m[1].replace('_', '-')} "
     ),
     r"make the column categorical": "name it with --factor",
+    r"(has no column '.*There are: .*)": r"\1 If those are not its names, see --skip and --sep.",
     r"Convert them": "See --decimal",
     r"set it to missing": "pass it with --na",
     r"factor=True": "--classes",
@@ -76,6 +77,11 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _skip(text: str) -> tuple[str, int]:
+    name, _, lines = text.rpartition("=")
+    return Path(name).name, _count(lines)
+
+
 def _add_files(parser: argparse.ArgumentParser, matrices: bool) -> None:
     many: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument(
@@ -86,9 +92,10 @@ def _add_files(parser: argparse.ArgumentParser, matrices: bool) -> None:
     ).add_argument
     add("--factor", metavar="COLUMN", help="a column that is a factor, whatever it holds", **many)
     add("--na", metavar="TEXT", help="another spelling of a missing value", **many)
-    add("--sep", type=_separator, help="the separator, if not a tab, semicolon or comma")
+    add("--sep", type=_separator, help="the separator, if not a tab, semicolon, comma or space")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
-    add("--skip", type=_count, metavar="N", help="the lines above the header")
+    add("--skip", type=_skip, metavar="[FILE=]N", help="the lines above the header", **many)
+    add("--no-quotes", action="store_true", help="quotation marks are only text")
     add("--encoding", type=_encoding, default="utf-8", help="of text files (default: utf-8)")
     add("--sheet", help="the sheet of a workbook (default: the first)")
     if matrices:
@@ -181,8 +188,8 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "demo":
         demo.run()
         return
-    given = arguments.sep, arguments.decimal, arguments.skip, arguments.encoding
-    reading = Reading(*given, tuple(arguments.na), arguments.sheet, _notify)
+    given = arguments.sep, arguments.decimal, dict(arguments.skip), not arguments.no_quotes
+    reading = Reading(*given, arguments.encoding, tuple(arguments.na), arguments.sheet, _notify)
     with fa.config(threads=arguments.threads, memory=arguments.memory):
         getattr(commands, arguments.command)(arguments, reading)
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .layout import InputError, Reading, arrow
-from .reading import Matrix, Sheet, as_ids, listed, require_distinct, typed
+from .layout import MISSING, InputError, Reading, arrow
+from .reading import Matrix, Sheet, as_ids, listed, require_distinct, typed, without_missing
 
 
 class Oriented(NamedTuple):
@@ -105,8 +105,28 @@ def respelled(sheet: Sheet, texts: Sequence[str | None]) -> Sheet:
     return sheet._replace(names=names)
 
 
+def _as_labels(written: Any, values: Any, declared: bool) -> Any:
+    """Labels that are numbers sort as numbers, but 1.1 and 1.10 stay two."""
+    pa, pc = arrow(), arrow(".compute")
+    if pa.types.is_dictionary(written.type):
+        return written
+    if not declared:
+        return (
+            values
+            if len(values.unique().drop_null()) == len(written.unique().drop_null())
+            else written
+        )
+    levels = written.take(pc.sort_indices(values)).unique().drop_null()
+    codes = pa.array(pc.index_in(written, levels).to_pylist(), pa.int32())
+    return pa.DictionaryArray.from_arrays(codes, levels)
+
+
 def as_table(
-    sheet: Sheet, reading: Reading, factors: Sequence[str], skipped: int | None = None
+    sheet: Sheet,
+    reading: Reading,
+    factors: Sequence[str],
+    skipped: int | None = None,
+    keys: Sequence[str] = (),
 ) -> Any:
     """An Arrow table of numbers and text, in which ``factors`` are categorical."""
     pa = arrow()
@@ -116,21 +136,15 @@ def as_table(
         if name and k != skipped
     ]
     require_distinct([name for name, _ in named], f"in {sheet.path}, a column's name")
-    columns = {
-        name: typed(column, sheet.decimal, reading) if sheet.decimal else column
-        for name, column in named
-    }
-    for name in factors:
-        if name not in columns:
-            raise InputError(
-                f"--factor names {name!r}, but {sheet.path} has {listed(list(columns))}"
-            )
-        if not pa.types.is_dictionary(columns[name].type):
-            levels = columns[name].unique().drop_null().sort()
-            codes = arrow(".compute").index_in(columns[name], levels)
-            columns[name] = pa.DictionaryArray.from_arrays(
-                pa.array(codes.to_pylist(), pa.int32()), levels
-            )
+    columns = {}
+    for name, column in named:
+        plain = without_missing(column, reading, MISSING if sheet.decimal else ())
+        values = typed(column, sheet.decimal, reading) if sheet.decimal else plain
+        if name in factors or name in keys:
+            values = _as_labels(plain, values, name in factors)
+        columns[name] = values
+    for name in set(factors).difference(columns):
+        raise InputError(f"--factor names {name!r}, but {sheet.path} has {listed(list(columns))}")
     return pa.table(columns)
 
 

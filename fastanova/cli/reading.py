@@ -13,13 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .layout import NUMBER, InputError, Layout, Reading, arrow, find_layout
+from .layout import MISSING, MISSING_NUMBER, NUMBER, InputError, Layout, Reading, arrow, find_layout
 
-# "None" may well be a level, and "-" a strand, but neither is a number.
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-_MISSING_NUMBER = (*_MISSING, "na", "Na", "N/a", "NAN", "None", "none", "Null", ".", "-", "?")
 _BLOCK_BYTES, _LINES_A_BLOCK, _CELLS_A_BATCH = 1 << 22, 256, 1 << 22
-_TOTALS = ("total", "totals", "grand total", "sum")
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _PARQUET = (".parquet", ".pq")
 
 
@@ -30,6 +27,7 @@ class Matrix(NamedTuple):
     values: NDArray[np.float64]
     row_ids: list[str]
     column_ids: list[str]
+    ignored: set[str]
 
 
 @contextmanager
@@ -64,6 +62,7 @@ def _csv_options(layout: Layout, types: list[Any], missing: Sequence[str]) -> di
         ),
         "parse_options": module.ParseOptions(
             delimiter=layout.separator,
+            quote_char='"' if layout.quotes else False,
             newlines_in_values=len(set(types)) == 1,
             invalid_row_handler=skip_if_blank,
         ),
@@ -91,10 +90,47 @@ def _id_position(path: Path, names: list[str], wanted: str | None, default: int)
     return default if wanted is None else names.index(wanted)
 
 
+def _is_row_number(field: Any) -> bool:
+    """pandas stores the positions that a filtered frame's rows once had."""
+    return field.name.startswith("__index_level_") and arrow().types.is_integer(field.type)
+
+
 def _parquet_ids(schema: Any) -> int:
     """pandas stores a frame's index last."""
-    index = (schema.pandas_metadata or {}).get("index_columns", [None]) or [None]
-    return schema.names.index(index[0]) if isinstance(index[0], str) else 0
+    [index, *_] = (schema.pandas_metadata or {}).get("index_columns") or [None]
+    stored = isinstance(index, str) and not _is_row_number(schema.field(index))
+    return schema.names.index(index) if stored else 0
+
+
+def _missing_codes(reading: Reading) -> list[float]:
+    return [float(text) for text in reading.na if re.fullmatch(NUMBER, text)]
+
+
+def without_missing(column: Any, reading: Reading, usual: Sequence[str] = ()) -> Any:
+    pa, pc = arrow(), arrow(".compute")
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return pc.if_else(
+            pc.is_in(column, pa.array([*usual, *reading.na], column.type)), None, column
+        )
+    if (codes := _missing_codes(reading)) and (
+        pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    ):
+        return pc.if_else(
+            pc.is_in(column.cast(pa.float64(), safe=False), pa.array(codes)), None, column
+        )
+    return column
+
+
+def _require_own_lines(path: Path, layout: Layout, column: Any) -> None:
+    """A quote that is never closed, or is closed rows later, swallows the rows between."""
+    pc = arrow(".compute")
+    broken = pc.match_substring_regex(column, f"[\\r\\n].*{re.escape(layout.separator)}")
+    cells = pc.greater_equal(pc.count_substring(column, layout.separator), len(layout.names) - 1)
+    for text in column.filter(pc.and_(broken, cells))[:1].to_pylist():
+        raise InputError(
+            f"{path}: the quoted cell {text[:30]!r} runs on through other rows. If its quotation "
+            "mark is only text, pass --no-quotes."
+        )
 
 
 def as_ids(column: Any) -> list[str]:
@@ -104,14 +140,13 @@ def as_ids(column: Any) -> list[str]:
 def typed(texts: Any, decimal: str, reading: Reading) -> Any:
     """A column of text as numbers if all are, and else as text."""
     pa, pc = arrow(), arrow(".compute")
-    known = pc.if_else(pc.is_in(texts, pa.array([*_MISSING_NUMBER, *reading.na])), None, texts)
-    known = pc.replace_substring(known, "−", "-")
+    known = pc.replace_substring(without_missing(texts, reading, MISSING_NUMBER), "−", "-")
     pattern = "^" + NUMBER.replace(r"\.", re.escape(decimal)) + "$"
     if pc.all(pc.match_substring_regex(known, pattern), min_count=0).as_py():
         plain = pc.replace_substring(pc.utf8_ltrim(known, "+"), ",", ".")
         whole = pc.all(pc.match_substring_regex(plain, r"^-?\d{1,18}$")).as_py()
-        return plain.cast(pa.int64() if whole else pa.float64())
-    return pc.if_else(pc.is_in(texts, pa.array([*_MISSING, *reading.na])), None, texts)
+        return without_missing(plain.cast(pa.int64() if whole else pa.float64()), reading)
+    return without_missing(texts, reading, MISSING)
 
 
 class Sheet(NamedTuple):
@@ -124,10 +159,17 @@ class Sheet(NamedTuple):
     decimal: str | None
 
 
-def _is_total(path: Path, last_id: str, reading: Reading) -> bool:
-    if found := last_id.rstrip(":").casefold() in _TOTALS:
-        reading.notify(f"{path}: leaving out the last row, {last_id!r}; rename it if it is data")
-    return found
+def _rows_of_data(path: Path, labels: list[str], reading: Reading) -> int:
+    """All but any summary rows at the end, unless their labels are used elsewhere too."""
+    rows = len(labels)
+    while (
+        rows
+        and labels[rows - 1].rstrip(":").casefold() in _TOTALS
+        and labels.count(labels[rows - 1]) == 1
+    ):
+        rows -= 1
+        reading.notify(f"{path}: leaving out the row {labels[rows]!r}; rename it if it is data")
+    return rows
 
 
 def read_sheet(path: Path, reading: Reading, id_column: str | None = None) -> Sheet:
@@ -136,7 +178,8 @@ def read_sheet(path: Path, reading: Reading, id_column: str | None = None) -> Sh
         if path.suffix.lower() in _PARQUET:
             table = arrow(".parquet").ParquetFile(path).read()
             ids = _id_position(path, table.column_names, id_column, _parquet_ids(table.schema))
-            return Sheet(path, table.column_names, table.columns, ids, None)
+            names = ["" if _is_row_number(field) else field.name for field in table.schema]
+            return Sheet(path, names, table.columns, ids, None)
         layout = find_layout(path, reading)
         options = _csv_options(layout, [pa.string()] * len(layout.names), ())
         columns = [
@@ -146,9 +189,10 @@ def read_sheet(path: Path, reading: Reading, id_column: str | None = None) -> Sh
     kept = [bool(name or cells.any()) for name, cells in zip(layout.names, filled, strict=True)]
     names = list(itertools.compress(layout.names, kept))
     columns = [column.filter(filled.any(axis=0)) for column in itertools.compress(columns, kept)]
-    labels = [text for text in as_ids(columns[0]) if text.casefold().rstrip(":") in _TOTALS]
-    if len(labels) == 1 and _is_total(path, columns[0][-1].as_py(), reading):
-        columns = [column[:-1] for column in columns]
+    for column in columns:
+        _require_own_lines(path, layout, column)
+    rows = _rows_of_data(path, as_ids(columns[0]), reading)
+    columns = [column[:rows] for column in columns]
     return Sheet(path, names, columns, _id_position(path, names, id_column, 0), layout.decimal)
 
 
@@ -158,7 +202,7 @@ def _text_batches(
     pa = arrow()
     types = [pa.float64() if flag else pa.string() for flag in numeric]
     forms = ("{}", " {}", "{} ") if layout.padded else ("{}",)  # each costs time in every column
-    missing = [form.format(text) for text in (*_MISSING_NUMBER, *reading.na) for form in forms]
+    missing = [form.format(text) for text in (*MISSING_NUMBER, *reading.na) for form in forms]
     options = _csv_options(layout, types, missing)
     try:
         if path.stat().st_size * (10 if path.suffix.lower() == ".gz" else 1) * 8 < memory:
@@ -176,6 +220,14 @@ def _text_batches(
         ) from error
 
 
+def _checked(path: Path, layout: Layout, numeric: list[bool], ids: int, batch: Any) -> Any:
+    for k in np.flatnonzero(np.logical_not(numeric)).tolist():
+        _require_own_lines(path, layout, batch.column(k))
+        if k != ids and not layout.names[k] and any(as_ids(batch.column(k))):
+            raise InputError(f"{path}: column {k + 1} has values, but no name in the header")
+    return batch
+
+
 def read_matrix(
     path: Path, reading: Reading, id_column: str | None, ignored: Sequence[str], memory: float
 ) -> Matrix:
@@ -186,6 +238,7 @@ def read_matrix(
             source = arrow(".parquet").ParquetFile(path)
             names = source.schema_arrow.names
             ids = _id_position(path, names, id_column, _parquet_ids(source.schema_arrow))
+            names = ["" if _is_row_number(field) else field.name for field in source.schema_arrow]
         else:
             layout = find_layout(path, reading)
             names, ids = layout.names, _id_position(path, layout.names, id_column, 0)
@@ -202,7 +255,8 @@ def read_matrix(
             batches = source.iter_batches(max(1, _CELLS_A_BATCH // len(names)))
             floats = pa.schema([(names[k], pa.float64()) for k in wanted])
         else:
-            batches, floats = _text_batches(path, layout, numeric, reading, memory), None
+            batches = _text_batches(path, layout, numeric, reading, memory)
+            batches, floats = (_checked(path, layout, numeric, ids, x) for x in batches), None
 
         row_ids: list[str] = []
         held = bytearray()
@@ -211,6 +265,8 @@ def read_matrix(
                 numbers, own = batch.select(wanted), as_ids(batch.column(ids))
                 numbers = numbers if floats is None else numbers.cast(floats, safe=False)
                 block = numbers.to_tensor(null_to_nan=True).to_numpy()
+                if codes := _missing_codes(reading):
+                    block = np.where(np.isin(block, codes), np.nan, block)
                 if not all(own):
                     filled = np.array(own, dtype=bool) | ~np.isnan(block).all(axis=1)
                     block, own = block[filled], list(itertools.compress(own, filled))
@@ -228,5 +284,11 @@ def read_matrix(
                 if held
                 else np.memmap(spill, np.float64, "r", shape=shape)
             )
-    rows = len(row_ids) - _is_total(path, row_ids[-1], reading)
-    return Matrix(path, values[:rows], row_ids[:rows], [names[k] for k in wanted])
+    rows = _rows_of_data(path, row_ids, reading)
+    return Matrix(
+        path,
+        values[:rows],
+        row_ids[:rows],
+        [names[k] for k in wanted],
+        set(ignored).intersection(names),
+    )

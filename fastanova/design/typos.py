@@ -33,12 +33,16 @@ def refuse_stray_words(name: str, factor: Categories, used: Flags) -> None:
     texts = _texts_used(factor, used)
     words = [text for text in texts if not _NUMBER.fullmatch(text)]
     numbers = len(texts) - len(words)
-    if words and numbers > len(words):
+    if not numbers:
+        return
+    rows = np.bincount(factor.codes[used], minlength=len(factor.levels))
+    in_words = rows[np.isin(factor.levels, words)].sum()
+    if words and (numbers > len(words) or (numbers > 1 and 2 * in_words < rows.sum())):
         raise ValueError(
             f"{name!r} holds numbers, but also the text {words[0]!r}. Correct that value or set it "
             "to missing; if it is a factor, make the column categorical."
         )
-    marks = "[.,]" if numbers > _MOST_FRACTIONAL_LEVELS else ","
+    marks = "[.,]" if numbers > min(_MOST_FRACTIONAL_LEVELS, max(5, rows.sum() / 2)) else ","
     if not words and (marked := [text for text in texts if re.search(rf"\d{marks}\d", text)]):
         raise ValueError(
             f"{name!r} holds numbers stored as text, such as {marked[0]!r}. Convert them; if it "

@@ -11,6 +11,7 @@ from .factorise import (
     decompose,
     fill_basis,
     fill_gram,
+    invert,
     load_design,
     new_factor,
     save_factor,
@@ -60,7 +61,7 @@ class Work(NamedTuple):
     saved: Factors
     solving: hypothesis.Work
     rows: hypothesis.Rows
-    wide: Floats
+    places: Ints
     refined: Floats
 
 
@@ -84,14 +85,14 @@ def new_work(rows: int, p: int) -> Work:
     saved = Factors(np.zeros((1, p + 1, p, 2)), np.zeros((1, p + 1), dtype=np.bool_))
     solving, found = hypothesis.new_work(p, 1), hypothesis.new_rows(p, p)
     own = new_factor(rows, p), new_response(rows, p)
-    return Work(*own, saved, solving, found, scratch(p, 2, LANES), np.empty(p))
+    return Work(*own, saved, solving, found, scratch(p, dtype=np.int64), np.empty(p))
 
 
 @kernel
 def save_basis(factor: Factor, rows: int, slot: int, work: Work, bases: Bases) -> None:
     p = factor.kept.size - 1
     vectors, slack = bases.vectors[slot], bases.slack[slot]
-    fill_basis(factor, 0, rows, work.wide, vectors, slack)
+    fill_basis(factor, 0, rows, work.places, vectors, slack)
     for i in range(0, rows, LANES):
         root, rest = sqrt(load(factor.weights, i)), load(slack, i)
         store(root, bases.roots, slot, i)
@@ -116,8 +117,9 @@ def factor_own_rows(problems: Problems, source: int, work: Work) -> tuple[int, i
     column, first, rows = locate(problems, source)
     copy_rows(problems.y, offset_of(problems.y, column, first), rows, work.response.values)
     n = load_design(problems, source, work.response.values, work.factor)
-    fill_gram(work.factor, problems.columns + 1 - problems.intercept, 0, rows, work.factor.upper)
+    fill_gram(work.factor, 0, problems.columns + 1 - problems.intercept, 0, rows, work.factor.upper)
     decompose(work.factor, problems.intercept)
+    invert(work.factor, 0, problems.columns)
     return rows, n
 
 

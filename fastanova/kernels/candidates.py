@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .directions import inner
 from .extended import weighted_dot
-from .factorise import Factor, decompose, fill_basis, fill_gram, load_design, new_factor
+from .factorise import Factor, decompose, fill_basis, fill_gram, invert, load_design, new_factor
 from .gram import Quad
 from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
 from .lanes import LANES, Lanes, cell, fma, load, set_bits, splat, sqrt, store, where
@@ -49,7 +49,7 @@ class Work(NamedTuple):
     factor: Factor
     basis: Floats
     slack: Floats
-    wide: Floats
+    places: Ints
     response: Response
     results: Results
     refined: Floats
@@ -66,7 +66,7 @@ def new_work(rows: int, p: int) -> Work:
         new_factor(rows, p),
         scratch(p, padded(rows, LANES)),
         scratch(padded(rows, LANES)),
-        scratch(p, 2, LANES),
+        scratch(p, dtype=np.int64),
         new_response(rows, p),
         new_results(1, p),
         np.empty(p),
@@ -100,9 +100,10 @@ def _factor(
     rows, p = data.bounds[1], factor.kept.size - 1
     problems = Problems(work.design, data.y, data.weights, data.bounds, 1, p, intercept)
     n = load_design(problems, 0, response, factor)
-    fill_gram(factor, p + 1 - intercept, 0, rows, factor.upper[: p + 1])
+    fill_gram(factor, 0, p + 1 - intercept, 0, rows, factor.upper)
     rank = decompose(factor, intercept)
-    fill_basis(factor, 0, rows, work.wide, work.basis, work.slack)
+    invert(factor, 0, factor.kept.size - 1)
+    fill_basis(factor, 0, rows, work.places, work.basis, work.slack)
     for i in range(0, rows, LANES):
         slack = load(work.slack, i)
         store(where(slack < UNIT_LEVERAGE_SLACK, np.nan, 1.0 / (slack * slack)), work.slack, i)
@@ -187,7 +188,7 @@ def score_panels(
     rows, f = data.bounds[1], work.factor
     for k in range(start, stop):
         p = _choose(models, k, work)
-        factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved)
+        factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved, f.inverse)
         n, rank = _factor(data, factor, 1 * models.intercepts[k], work.refined[:0], work)
         _lay_out(factor, rows, union, work)
         fast, total_weight = factor.kept[p] and n > rank, splat(factor.norms[p] ** 2)
@@ -228,7 +229,7 @@ def score_precisely(
     for position in range(chosen.size):
         k, slot, j = chosen[position], slots[position], responses[position]
         p, intercept = _choose(models, k, work), 1 * models.intercepts[k]
-        factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved)
+        factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved, f.inverse)
         copy_rows(data.y, j * data.y.response_step, rows, values)
         n, rank = _factor(data, factor, intercept, values, work)
         norm, _ = solve_response(

@@ -268,6 +268,6 @@ def fill_slack(
     slack = one.bases.slack[0]
     for k in range(sources.size):
         rows, _ = factor_own_rows(problems, sources[k], work)
-        fill_basis(work.factor, 0, rows, work.wide, one.bases.vectors[0], slack)
+        fill_basis(work.factor, 0, rows, work.places, one.bases.vectors[0], slack)
         for i in range(rows):
             out[offsets[k] + i] = slack[i]

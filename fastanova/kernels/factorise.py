@@ -9,20 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from .extended import (
+    add_four_dots,
     at,
     clear,
-    divided,
     inner,
     minus_product,
     negated,
     plus,
+    plus_multiple,
     plus_product,
     put,
     root,
     settled,
     weighted_dot,
 )
-from .jit import Flags, Floats, helper, inlined, kernel, padded, scratch
+from .jit import Flags, Floats, Ints, helper, inlined, kernel, padded, scratch
 from .lanes import (
     EXPONENT_BIAS,
     HALVINGS,
@@ -53,7 +54,7 @@ class Factor(NamedTuple):
 
     After the p design columns comes a column of ones, whose ``kept`` says whether the
     design spans it. Rows that do not count are zero. ``involved`` marks the columns that
-    take part in the aliasing of a ``wanted`` one.
+    take part in the aliasing of a ``wanted`` one. ``inverse`` is laid out like ``upper``.
     """
 
     columns: Floats
@@ -66,6 +67,7 @@ class Factor(NamedTuple):
     kept: Flags
     wanted: Flags
     involved: Flags
+    inverse: Floats
 
 
 def new_factor(rows: int, columns: int, values: Floats | None = None) -> Factor:
@@ -73,8 +75,9 @@ def new_factor(rows: int, columns: int, values: Floats | None = None) -> Factor:
     values = scratch(size, rows) if values is None else values
     scales, shifts, norms = scratch(3, size)
     kept, wanted, involved = scratch(3, size, dtype=np.bool_)
-    upper, coef = scratch(size, size, 2), scratch(size, 2)
-    return Factor(values, scratch(rows), scales, shifts, norms, upper, coef, kept, wanted, involved)
+    (upper, inverse), coef = scratch(2, size, size, 2), scratch(size, 2)
+    flags = kept, wanted, involved
+    return Factor(values, scratch(rows), scales, shifts, norms, upper, coef, *flags, inverse)
 
 
 @inlined
@@ -166,19 +169,22 @@ def add_products(
     factor: Factor, count: int, values: Floats, start: int, stop: int, sums: Floats
 ) -> None:
     """Add the weighted products of ``values`` with the first ``count`` columns to ``sums``."""
-    for k in range(count):
-        product = weighted_dot(factor.weights, factor.columns[k], values, start, stop)
+    whole = count // 4 * 4
+    for k in range(0, whole, 4):
+        add_four_dots(factor.weights, values, factor.columns, k, start, stop, sums)
+    for k in range(whole, count):
+        product = weighted_dot(factor.weights, values, factor.columns[k], start, stop)
         put(plus(at(sums, k), product), sums, k)
 
 
 @kernel
-def fill_gram(factor: Factor, count: int, start: int, stop: int, gram: Floats) -> None:
-    """The Gram matrix of the first ``count`` columns, over some of the rows."""
-    for j in range(gram.shape[0]):
+def fill_gram(factor: Factor, first: int, last: int, start: int, stop: int, gram: Floats) -> None:
+    """Columns ``first:last`` of the Gram matrix, over some of the rows."""
+    for j in range(first, last):
         clear(gram[j])
-    for first in range(start, stop, CHUNK):
-        for j in range(count):
-            add_products(factor, j + 1, factor.columns[j], first, min(first + CHUNK, stop), gram[j])
+    for row in range(start, stop, CHUNK):
+        for j in range(first, last):
+            add_products(factor, j + 1, factor.columns[j], row, min(row + CHUNK, stop), gram[j])
 
 
 @kernel
@@ -227,6 +233,7 @@ def decompose(factor: Factor, intercept: int) -> int:
                 for k in range(j):
                     factor.involved[k] |= abs(coef[k, 0]) * norms[k] > tolerance
     if intercept:
+        clear(upper[p])
         put(at(upper[0], 0), upper[p], 0)
         norms[p] = norms[0]
     kept[p] = intercept == 1 or not kept[p]
@@ -251,28 +258,52 @@ def save_factor(factor: Factor, factors: Factors, slot: int) -> None:
 
 
 @kernel
-def fill_basis(
-    factor: Factor, start: int, stop: int, wide: Floats, basis: Floats, slack: Floats
-) -> None:
-    """Fill ``basis`` with X / R, and ``slack`` with one minus each row's leverage.
+def invert(factor: Factor, start: int, stop: int) -> None:
+    """Fill these columns of ``factor.inverse``."""
+    for j in range(start, stop):
+        column = factor.inverse[j]
+        clear(column[: j + 1])
+        column[j, 0] = 1.0
+        back_solve(factor.upper, factor.kept, j + 1, column)
 
-    Every element is right to its last bit, however ill-conditioned the design.
-    ``wide`` is scratch of shape (p, 2, LANES).
+
+@kernel
+def conditioning(factor: Factor, intercept: int) -> tuple[float, float]:
+    """The root of the largest variance inflation factor, and how far offsets magnify rounding."""
+    p, worst, offsets = factor.kept.size - 1, 0.0, 0.0
+    for k in range(intercept, p):
+        sensitivity = spread = 0.0
+        for j in range(k, p):
+            sensitivity += factor.inverse[j, k, 0] ** 2
+        for j in range(intercept, k + 1):
+            spread += factor.upper[k, j, 0] ** 2
+        worst, offsets = (
+            max(worst, sensitivity * spread),
+            offsets + sqrt(sensitivity) * factor.norms[k],
+        )
+    return sqrt(worst), offsets
+
+
+@kernel
+def fill_basis(
+    factor: Factor, start: int, stop: int, places: Ints, basis: Floats, slack: Floats
+) -> None:
+    """Fill ``basis`` with X times the inverse, and ``slack`` with one minus each row's leverage.
+
+    Every element is right to its last bit, however ill-conditioned the design. ``places`` is
+    scratch for the columns that are not zero, which for a large factor are few.
     """
     zero = splat(0.0)
     for i in range(start, stop, LANES):
-        squares = (zero, zero)
+        squares, count = (zero, zero), 0
         for j in range(factor.kept.size - 1):
-            column, value = factor.upper[j], (zero, zero)
-            if factor.kept[j]:
-                value = (load(factor.columns, j, i), zero)
-                for k in range(j):
-                    earlier = (load(wide, k, 0), load(wide, k, 1))
-                    value = plus_product(value, earlier, negated(at(column, k)))
-                value = divided(settled(value), at(column, j))
-                squares = plus_product(squares, value, value)
-            store(value[0], wide, j, 0)
-            store(value[1], wide, j, 1)
+            places[count] = j
+            count += set_bits(~(load(factor.columns, j, i) == 0.0)) != 0
+            column, value = factor.inverse[j], (zero, zero)
+            for k in places[:count]:
+                value = plus_multiple(value, at(column, k), load(factor.columns, k, i))
+            value = settled(value)
+            squares = plus_product(squares, value, value)
             store(value[0], basis, j, i)
         rest = plus_product((splat(1.0), zero), squares, (-load(factor.weights, i), zero))
         store(rest[0] + rest[1], slack, i)

@@ -340,6 +340,16 @@ def vector_pointer(context: Any, builder: Any, kind: Any, array: Any, index: lis
     return builder.bitcast(builder.gep(record.data, [offset], inbounds=True), VECTOR.as_pointer())
 
 
+def _pair_pointers(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> list[Any]:
+    assert kind.layout == "C"
+    record = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        last = [builder.add(row, I64(LANES - 1)), I64(1)]
+        cgutils.get_item_pointer(context, builder, kind, record, last, boundscheck=True)
+    first = builder.bitcast(builder.gep(record.data, [builder.add(row, row)]), VECTOR.as_pointer())
+    return [first, builder.gep(first, [I64(1)])]
+
+
 @intrinsic
 def load(_: Any, array: Any, *index: Any) -> Typed:
     """The vector that starts at ``array[index]``, along the last axis."""
@@ -383,6 +393,33 @@ def cell(_: Any, array: Any, row: Any, column: Any) -> Typed:
         return broadcast(builder, builder.load(pointer))
 
     return lanes_type(array, types.int64, types.int64), codegen
+
+
+@intrinsic
+def load_pairs(_: Any, array: Any, row: Any) -> Typed:
+    """Two vectors: the columns of ``array[row : row + LANES]``, which has two."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        low, high = [
+            builder.load(x, align=8) for x in _pair_pointers(context, builder, array, *values)
+        ]
+        columns = [_shuffle(builder, low, high, list(range(k, 2 * LANES, 2))) for k in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(lanes_type, 2)(array, types.int64), codegen
+
+
+@intrinsic
+def store_pairs(_: Any, pair: Any, array: Any, row: Any) -> Typed:
+    def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        left, right = cgutils.unpack_tuple(builder, values[0])
+        order = [k // 2 + k % 2 * LANES for k in range(2 * LANES)]
+        for half, pointer in enumerate(_pair_pointers(context, builder, array, *values[1:])):
+            mixed = _shuffle(builder, left, right, order[half * LANES : (half + 1) * LANES])
+            builder.store(mixed, pointer, align=8)
+        return context.get_dummy_value()
+
+    return types.none(pair, array, types.int64), codegen
 
 
 @intrinsic

@@ -27,6 +27,7 @@ from .factorise import (
     decompose,
     fill_basis,
     fill_gram,
+    invert,
     load_design,
     new_factor,
     save_factor,
@@ -66,7 +67,7 @@ class Sandwich(NamedTuple):
     cov: int
     meat: Factor
     slack: Floats
-    wide: Floats
+    places: Ints
 
 
 def new_response(rows: int, columns: int) -> Response:
@@ -74,7 +75,9 @@ def new_response(rows: int, columns: int) -> Response:
 
 
 def new_sandwich(cov: int, basis: Floats, slack: Floats, columns: int) -> Sandwich:
-    return Sandwich(cov, new_factor(slack.size, columns, basis), slack, scratch(columns, 2, LANES))
+    return Sandwich(
+        cov, new_factor(slack.size, columns, basis), slack, scratch(columns, dtype=np.int64)
+    )
 
 
 @helper
@@ -215,7 +218,8 @@ def _save_meat(
             score *= score * inflation(sandwich.cov, load(sandwich.slack, i), splat(n), rank)
             store(where(abs(residual) > noise, score, 0.0), meat.weights, i)
             dropped |= set_bits((abs(residual) <= noise) & (score > 0.0))
-        fill_gram(meat, p, 0, rows, meat.upper)
+        clear(meat.upper[p])
+        fill_gram(meat, 0, p, 0, rows, meat.upper)
         if decompose(meat, 0) < rank or not dropped:
             break
         noise = 0.0
@@ -278,7 +282,7 @@ def _fit_on_own_factors(
         if n < 0:
             results.status[j] = -n
             continue
-        fill_gram(factor, problems.columns + 1 - intercept, 0, rows, factor.upper)
+        fill_gram(factor, 0, problems.columns + 1 - intercept, 0, rows, factor.upper)
         decompose(factor, intercept)
         save_factor(factor, factors, k)
         robust = sandwich is not None
@@ -286,7 +290,8 @@ def _fit_on_own_factors(
             factor, intercept, rows, n, response, robust, results, j, refined[k]
         )
         if sandwich is not None:
-            fill_basis(factor, 0, rows, sandwich.wide, sandwich.meat.columns, sandwich.slack)
+            invert(factor, 0, factor.kept.size - 1)
+            fill_basis(factor, 0, rows, sandwich.places, sandwich.meat.columns, sandwich.slack)
             _save_meat(factor, sandwich, response.values, rows, n, norm, level, meat[k])
 
 

@@ -19,10 +19,13 @@ EXACT_BELOW = 32.0
 @helper
 def forward_solve(upper: Floats, kept: Flags, count: int, column: Floats) -> None:
     """Overwrite ``column`` with the z that solves ``R.T @ z = column``."""
-    for j in range(count):
+    first = 0
+    while first < count and column[first, 0] == 0.0:
+        first += 1
+    for j in range(first, count):
         value = (0.0, 0.0)
         if kept[j]:
-            value = plus(at(column, j), negated(inner(upper[j], column, j)))
+            value = plus(at(column, j), negated(inner(upper[j, first:], column[first:], j - first)))
             value = divided(value, at(upper[j], j))
         put(value, column, j)
 

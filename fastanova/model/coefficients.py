@@ -9,7 +9,7 @@ from ..kernels.jit import Flags, Floats
 from ..kernels.lanes import LANES
 from ..kernels.results import Factors
 from ..runtime.memory import output
-from ..runtime.tiles import map_tiles, tile_size
+from ..runtime.tiles import interruptibly, map_tiles, tile_size
 from .distributions import critical_t
 from .ftests import FTests, quiet
 from .stats import Stats
@@ -18,7 +18,8 @@ from .stats import Stats
 def shared_coefficient_rows(factors: Factors) -> hypothesis.Rows:
     p = factors.upper.shape[2]
     rows = hypothesis.new_rows(p, p)
-    hypothesis.coefficient_rows(factors, 0, hypothesis.new_work(p, 1), rows)
+    work = hypothesis.new_work(p, 1)
+    interruptibly(lambda: hypothesis.coefficient_rows(factors, 0, work, rows), 0.1 * p**3)
     return rows
 
 
@@ -26,7 +27,8 @@ def estimable(factors: Factors, contrasts: Floats) -> tuple[hypothesis.Rows, Fla
     """The contrasts' rows on the shared factor, and which of them it can estimate."""
     p = factors.upper.shape[2]
     rows = hypothesis.new_rows(p, len(contrasts))
-    hypothesis.contrast_rows(factors, 0, contrasts, hypothesis.new_work(p, 1), rows)
+    work, cost = hypothesis.new_work(p, 1), (30 + 0.2 * p * p) * len(contrasts)
+    interruptibly(lambda: hypothesis.contrast_rows(factors, 0, contrasts, work, rows), cost)
     return rows, ~np.isnan(rows.sizes)
 
 

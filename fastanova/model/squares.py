@@ -13,7 +13,7 @@ from ..kernels.hypothesis import ADJUSTED, LATER, Questions
 from ..kernels.jit import Floats, Ints
 from ..kernels.lanes import LANES
 from ..runtime.memory import output
-from ..runtime.tiles import map_ranges, map_tiles, tile_size
+from ..runtime.tiles import interruptibly, map_ranges, map_tiles, tile_size
 from .rows import Rows
 from .stats import Stats, no_triangles
 
@@ -36,8 +36,10 @@ def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) ->
     p, m, size = len(stats.effects), stats.count, questions.order.shape[1]
     most = int(np.count_nonzero(questions.owners != ADJUSTED))
     rows = hypothesis.new_rows(p, most)
-    count = hypothesis.question_rows(
-        stats.factors, 0, questions, hypothesis.new_work(p, size), rows
+    own = hypothesis.new_work(p, size)
+    count = interruptibly(
+        lambda: hypothesis.question_rows(stats.factors, 0, questions, own, rows),
+        0.5 * p * p * (most if stats.estimable.all() else questions.order.size),
     )
     rows = rows._replace(owners=rows.owners[:count])
     if not robust:
@@ -185,6 +187,9 @@ def type_two(
     stats: Stats, design: Design, rows: Rows | None, positions: Sequence[int], robust: bool
 ) -> Sums:
     later = [design.containing(term) for term in positions]
+    last = len(design.terms) - 1
+    if design.intercept and list(positions) == [last]:  # it is adjusted for all, as in type I
+        return in_order(stats, design.bounds[last:], True, robust)
     sums = _each_last(stats, positions, later, robust, _OWN_CODING, design.bounds)
     if design.intercept or not _coding_matters(design):
         return sums

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ Work = TypeVar("Work")
 Result = TypeVar("Result")
 
 _TILE_NANOSECONDS = 400_000
+_LONGEST_UNHEARD = 1e8
 _QUIET_SECONDS = 2.0
 _cancelled: ContextVar[threading.Event | None] = ContextVar("fastanova_cancelled", default=None)
 
@@ -153,6 +154,22 @@ def collect_tiles(
 
     map_tiles(keep, count, size, new_work, room)
     return [results[start] for start in sorted(results)]
+
+
+def interruptibly(task: Callable[[], Result], nanoseconds: float) -> Result:
+    """Run a long step that cannot be split. After Ctrl-C it ends by itself, unheeded."""
+    if nanoseconds < _LONGEST_UNHEARD:
+        return task()
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(task())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result()
 
 
 def progress_over(steps: Sequence[Result]) -> Iterator[Result]:

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ FORMAT_VERSION = 1
 _KEY = b"fastanova"
 _MOMENTS = ("count", "mean", "sum_of_squares")
 _SAME_DRAWS_WITHIN = 1e-9
+_PROBE_CELLS, _DEEPEST = 20_000, 12
+_LIBRARIES = ("numpy", "scipy", "fastanova", "logging", "tqdm")
 _PURPOSE = "a checkpoint", "files"
 
 
@@ -28,29 +31,48 @@ def _digest(text: str | bytes) -> str:
     return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:32]
 
 
-def _code(code: Any) -> list[Any]:
-    inner = [_code(constant) for constant in code.co_consts if hasattr(constant, "co_code")]
-    return [code.co_code.hex(), describe(list(code.co_names)), inner]
+def _names(code: Any) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for one in inner for name in _names(one))]
 
 
-def _function(function: Any, depth: int = 0) -> str:
-    """Its code, and the numbers, text and functions that it is closed over or names."""
-    if isinstance(function, partial):
-        return _function(function.func, depth) + describe(function)
-    if not hasattr(function, "__code__"):
-        return describe(function)
-    named = [function.__globals__.get(name) for name in function.__code__.co_names]
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    values = [
-        *(function.__defaults__ or ()),
-        *(function.__kwdefaults__ or {}).values(),
-        *cells,
-        *named,
-    ]
-    plain = [x for x in values if isinstance(x, str | int | float | tuple | np.number | np.ndarray)]
-    helpers = [x for x in values if hasattr(x, "__code__") and x.__module__ == function.__module__]
-    deeper = [_function(helper, depth + 1) for helper in helpers if depth < 3]
-    return describe([function, _code(function.__code__), plain, deeper])
+def _fingerprint(value: Any, home: str | None = None, depth: int = 0) -> str:
+    """What a function does: its bytecode, and every value that it is closed over or names.
+
+    Functions from other modules than the first's, and modules themselves, go by their names.
+    """
+
+    def each(values: Iterable[Any]) -> list[str]:
+        return [_fingerprint(one, home, depth + 1) for one in values]
+
+    if isinstance(value, FunctionType):
+        home = home or value.__module__
+    if depth > _DEEPEST or isinstance(value, ModuleType):
+        return getattr(value, "__name__", type(value).__name__)
+    if isinstance(value, FunctionType) and value.__module__ == home:
+        named = [value.__globals__.get(name) for name in _names(value.__code__)]
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = each([value.__code__, value.__defaults__, value.__kwdefaults__, *cells, *named])
+    elif isinstance(value, FunctionType | type):
+        parts = [value.__module__, value.__qualname__]
+    elif isinstance(value, CodeType):
+        parts = [value.co_code.hex(), *value.co_names, *each(value.co_consts)]
+    elif isinstance(value, partial):
+        parts = each([value.func, value.args, value.keywords])
+    elif isinstance(value, MethodType):
+        parts = each([value.__func__, value.__self__])
+    elif isinstance(value, Mapping | set | frozenset):
+        parts = sorted(each(value.items() if isinstance(value, Mapping) else value))
+    elif isinstance(value, list | tuple):
+        parts = each(value)
+    elif hasattr(value, "__array__") and np.ndim(value):
+        array = np.asarray(value)
+        parts = [describe(array) if array.dtype == object else _digest(array.tobytes())]
+    elif hasattr(value, "__dict__") and not type(value).__module__.startswith(_LIBRARIES):
+        parts = each([vars(value), getattr(type(value), "__call__", None)])  # noqa: B004
+    else:
+        parts = [describe(value)]
+    return _digest(repr(parts))
 
 
 def _sketch(values: Any) -> list[float]:
@@ -66,11 +88,13 @@ def _sketch(values: Any) -> list[float]:
 
 def _identity(scenario: Scenario) -> dict[str, Any]:
     """A scenario is known by its formula and by what it draws from a fixed seed."""
-    data, y = scenario.draw(2, rng=0)
+    data, y = scenario.draw(max(2, _PROBE_CELLS // scenario.n), rng=0)
     texts, numbers = (
         [scenario.formula, *scenario.coef_names],
         _sketch(y) + _sketch(y[:, 0] - y[:, 1]),
     )
+    functions = scenario._function, scenario._mean, scenario._sigma2
+    texts += [_fingerprint(function) for function in functions if callable(function)]
     for name, values in sorted(data.items()):
         column = values if np.ndim(values) == 2 else as_column(values, name)
         if isinstance(column, Categories | Unusable):
@@ -97,8 +121,7 @@ class Checkpoint:
                 m.kind,
                 m.formula,
                 m.cov,
-                describe(np.asarray(m.weights)),
-                _function(m.function),
+                _fingerprint([m.weights, m.function]),
             ]
             for m in methods
         ]
