@@ -30,14 +30,15 @@ def working_megabytes(run):
 
 @pytest.fixture
 def race(benchmark):
-    """``share`` is the part of the job that a slow rival is timed on."""
+    """``share`` is the part of the job that a slow rival is timed on. A job that times a part of
+    itself gives that by ``seconds``."""
 
-    def measure(job, contender, run, rounds=9, share=1.0):
+    def measure(job, contender, run, rounds=9, share=1.0, seconds=None):
         benchmark.group = job
         time.sleep(0.3)  # BLAS threads spin for a while after their last call
         benchmark.pedantic(run, rounds=rounds, warmup_rounds=1)
-        SECONDS[job][contender] = benchmark.stats.stats.median / share
-        if contender == OURS:
+        SECONDS[job][contender] = seconds() if seconds else benchmark.stats.stats.median / share
+        if contender == OURS and not seconds:
             MEGABYTES[job] = working_megabytes(run)
         benchmark.extra_info.update(
             contender=contender, seconds=SECONDS[job][contender], megabytes=MEGABYTES.get(job)
@@ -96,7 +97,7 @@ def pytest_terminal_summary(terminalreporter):
         ours = seconds.pop(OURS, None)
         if ours is None:
             continue
-        write(f"{job}: {ours * 1e3:.3g} ms, {MEGABYTES[job]:.0f} MB of working memory")
+        write(f"{job}: {ours * 1e3:.3g} ms, {MEGABYTES.get(job, np.nan):.0f} MB of working memory")
         for rival, theirs in seconds.items():
             write(f"    {rival:<38}{theirs * 1e3:>12,.2f} ms{theirs / ours:>14,.2f}x")
         if job.startswith("table") and "expert NumPy" in seconds:

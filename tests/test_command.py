@@ -189,6 +189,25 @@ def test_a_merged_label_holds_for_its_rows(run, samples):
     assert run("table", "merged.xlsx", "y ~ group")[0] == f"{fa.lm('y ~ group', samples).anova()}\n"
 
 
+def test_a_formulas_error_is_not_taken_for_a_gap(run, samples):
+    with pd.ExcelWriter("broken.xlsx", engine="xlsxwriter") as book:
+        samples.to_excel(book)
+        book.sheets["Sheet1"].write_formula(
+            3, 1 + list(samples).index("y"), "=1/0", None, "#DIV/0!"
+        )
+    assert "#DIV/0!" in run("table", "broken.xlsx", "y ~ age", status=1)[1]
+    expected = fa.lm("y ~ age", samples.drop(samples.index[2])).anova()
+    assert run("table", "broken.xlsx", "y ~ age", "--na", "#DIV/0!")[0] == f"{expected}\n"
+
+
+def test_a_screen_says_when_codes_are_taken_as_numbers(run, samples):
+    save(samples.assign(digit=np.arange(len(samples)) % 4), "plain.csv")
+    samples[["y"]].assign(z=samples.y**2).to_csv("features.csv")
+    words = ("screen", "features.csv", "--samples", "plain.csv", "~ age + digit")
+    assert "digit is taken as a number" in run(*words)[1]
+    assert "as a number" not in run(*words, "--factor", "digit")[1]
+
+
 def test_a_header_in_another_case(run, samples):
     save(samples.rename(columns=str.upper), "plain.csv")
     assert (

@@ -170,7 +170,7 @@ def with_one(value, shape):
 X, Y, STACK = np.array(DATA["z"]), with_one(1, (12, BATCH)), with_one(1, (BATCH, 12, 2))
 REFUSED = {
     "no column 'X'. Did you mean 'x'": lambda: lm("y ~ X"),
-    "expected '~'": lambda: lm("y + x"),
+    "has no '~'": lambda: lm("y + x"),
     "expected a name or a number but found the end": lambda: lm("y ~ x +"),
     r"expected '\)'": lambda: lm("y ~ log(x"),
     r"'\|' is not supported": lambda: lm("y ~ x + (1 | a)"),

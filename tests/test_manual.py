@@ -33,4 +33,5 @@ def test_a_page(page):
 @pytest.mark.parametrize("name", fa.__all__)
 def test_a_docstring(name, monkeypatch):
     monkeypatch.setattr(settings, "_defaults", {})
+    assert ">>>" in getattr(fa, name).__doc__
     assert passes(name, getattr(fa, name).__doc__, {"fa": fa, "np": np})

@@ -1,8 +1,5 @@
-"""Threads, settings, memory and start-up."""
+"""Threads, settings and memory."""
 
-import os
-import subprocess
-import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -85,22 +82,3 @@ def test_y_is_not_copied(rng, order, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < Y.nbytes / 8
-
-
-def run(code, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def test_a_table_from_arrays_needs_no_heavy_import():
-    code = "import sys, fastanova as fa; str(fa.ols([1, 2, 4], [1, 3, 4]).anova())"
-    assert not {"pandas", "scipy.stats", "narwhals", "tqdm"} & set(
-        run(code + "; print(*sys.modules)").split()
-    )

@@ -27,6 +27,14 @@ def line(n=50, sigma2=1.0, slope=0.5, **options):
     )
 
 
+def test_residuals_are_standardised_and_drawn_from():
+    scenario = line(sigma2=4.0, slope=0, errors=pd.Series([100, np.nan, 100, 100, 100, 600]))
+    errors = scenario.draw(2000, rng=1)[1] - 1
+    close(np.unique(errors.round(9)), [-1, 4])
+    assert stats.binomtest(int((errors > 0).sum()), errors.size, 0.2).pvalue > RARELY
+    assert 4.0 in fa.simulate(scenario, reps=100, rng=1).estimates.truth.to_list()
+
+
 def unbalanced(**options):
     rng = np.random.default_rng(3)
     data = {
@@ -453,6 +461,8 @@ REFUSED = {
     "not negative": lambda: line(sigma2=-1),
     "one for each of 50 rows": lambda: line(sigma2=[1, 2]),
     "errors must be 'normal'": lambda: line(errors="t"),
+    "not all equal": lambda: line(errors=[1, 1, np.nan]),
+    "There are: .*'x:z'": lambda: fa.Scenario("~ x * z", {"x": X, "z": X**2}, beta={"z:x": 1}),
     "must be a frozen": lambda: line(errors=stats.norm),
     "not valid": lambda: line(errors=stats.t(-1)),
     "return the shape": lambda: line(errors=lambda rng, shape: rng.normal(size=shape[0])).draw(3),

@@ -16,6 +16,8 @@ from .writing import require_writable, write_frame
 if TYPE_CHECKING:
     import pandas as pd
 
+_MOST_CODES = 12
+
 
 def _model_options(arguments: Namespace) -> dict[str, Any]:
     reference = {}
@@ -84,7 +86,13 @@ def screen(arguments: Namespace, reading: Reading) -> None:
     y = matching.rows_of(matrix, rows)
     fit = fa.lm(arguments.formula, data.take(places), y=y, **_model_options(arguments))
     tested = fa.moderate(fit, arguments.trend) if arguments.moderate or arguments.trend else fit
-    terms, frames = arguments.term or sorted(fit[:0].anova().terms), []
+    outline = fit[:0].anova()
+    terms, frames = arguments.term or sorted(outline.terms), []
+    for term, kind in zip(outline.terms, outline.kinds, strict=True):
+        if kind == "numeric" and term in data.column_names:
+            values = data[term].drop_null().unique().to_numpy()
+            if 2 < values.size <= _MOST_CODES and not (values % 1).any():
+                reading.notify(f"{term} is taken as a number; if it codes classes, pass --factor")
     if not terms:
         raise InputError("the formula has no term to test")
     for term in terms:

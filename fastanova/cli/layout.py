@@ -57,7 +57,9 @@ def arrow(module: str = "") -> Any:
 
 
 def _cell_text(cell: Any, decimal: str) -> Any:
-    return repr(cell).removesuffix(".0").replace(".", decimal) if isinstance(cell, float) else cell
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    return getattr(cell, "value", cell)  # a formula's error reads as it would in a CSV file
 
 
 def _sheet_as_text(path: Path, reading: Reading) -> bytes:
@@ -68,7 +70,7 @@ def _sheet_as_text(path: Path, reading: Reading) -> bytes:
         if reading.sheet not in (None, *names):
             raise InputError(f"{path} has no sheet {reading.sheet!r}, only {', '.join(names)}")
         sheet = book.get_sheet_by_name(reading.sheet or names[0], load_merged_cells=True)
-        rows = sheet.to_python(skip_empty_area=False)
+        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     except calamine.CalamineError as error:
         raise InputError(f"{path} is not a workbook that can be read: {error}") from error
     if len(names) > 1 and reading.sheet is None:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from .layout import MISSING, InputError, Reading, arrow
 from .reading import Matrix, Sheet, as_ids, listed, require_distinct, typed, without_missing
 
+_NEEDS_IDS = ". Each file needs ids, in its first column or the one that --id or --sample-id names."
+
 
 class Oriented(NamedTuple):
     """``values`` has a row for each sample."""
@@ -52,7 +54,7 @@ def choose_sides(
         starts = (
             f"{path} has {' and '.join(map(_shown, ids.values()))}" for path, ids in (first, second)
         )
-        raise InputError(f"the files have no sample id in common: {'; '.join(starts)}. See --id.")
+        raise InputError(f"the files have no sample id in common: {'; '.join(starts)}{_NEEDS_IDS}")
     if len(found) > 1:
         raise InputError(
             f"the ids of {first[0]} and {second[0]} match more than one way round. "
@@ -70,7 +72,7 @@ def oriented(matrix: Matrix, side: str, notify: Callable[[str], None]) -> Orient
     found = Oriented(matrix.path, matrix.values, matrix.row_ids, matrix.column_ids)
     if side == "columns":
         found = Oriented(matrix.path, matrix.values.T, matrix.column_ids, matrix.row_ids)
-    require_distinct(found.samples, f"in {matrix.path}, a sample id")
+    require_distinct(found.samples, f"in {matrix.path}, a sample id", _NEEDS_IDS)
     if (extra := len(found.features) - len(set(found.features))) > 0:
         notify(f"{matrix.path}: {extra:,} feature id(s) are repeated; each has its own results")
     return found
@@ -153,7 +155,7 @@ def common_samples(
 ) -> list[NDArray[np.intp]]:
     """Each file's positions of the samples that all have, in the first file's order."""
     for path, ids in files:
-        require_distinct([name for name in ids if name], f"in {path}, a sample id")
+        require_distinct([name for name in ids if name], f"in {path}, a sample id", _NEEDS_IDS)
     # Case counts only where some file needs it to tell two samples apart.
     key = str.casefold if all(len(folded(ids)) == len(set(ids) - {""}) for _, ids in files) else str
     everywhere = set.intersection(*(set(map(key, ids)) for _, ids in files)) - {""}

@@ -74,10 +74,10 @@ def _csv_options(layout: Layout, types: list[Any], missing: Sequence[str]) -> di
     }
 
 
-def require_distinct(names: Sequence[str], what: str) -> None:
+def require_distinct(names: Sequence[str], what: str, hint: str = "") -> None:
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
-        raise InputError(f"{what} {'are' if repeated[1:] else 'is'} repeated: {listed(repeated)}")
+        raise InputError(f"{what} is repeated: {listed(repeated)}{hint}")
 
 
 def listed(names: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats
+from ..runtime.tiles import interruptibly
 from . import evaluate
 from .columns import as_factor, as_numeric, codes_for, fill_matrix, require_finite, require_room
 from .formula import Formula, expand
@@ -353,7 +354,8 @@ def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Reque
     used = observed_rows(responses.values, checked_weights, complete)
     for name, column in zip(() if all_finite else design.term_names, x.T, strict=False):
         require_finite(f"the predictor {name!r}", column[None], used)
-    return _ungrouped(design, x.copy(order="K")[:, None, :], responses, checked_weights, used, {})
+    own = interruptibly(lambda: x.copy(order="K"), 10 * x.size)
+    return _ungrouped(design, own[:, None, :], responses, checked_weights, used, {})
 
 
 def from_stack(designs: Any, y: Any, intercept: bool, weights: Any) -> Request:

@@ -62,6 +62,11 @@ def _from_other_library(value: Any) -> Any:
     return wrapped
 
 
+def _offers(value: Any, attribute: str) -> bool:
+    """``hasattr`` would compute the property, which is slow for thousands of columns."""
+    return hasattr(type(value), attribute)
+
+
 def require_index(value: Any, name: str, expected: Any, owner: str) -> None:
     """Rows are matched by position, so labels that disagree would be silently mismatched."""
     if expected is None or not is_pandas(value, "Series", "DataFrame"):
@@ -288,7 +293,7 @@ class Table:
         self.learned = {} if learned is None else learned
         other = _from_other_library(data)
         self.data = data
-        if other is not None and hasattr(other, "columns"):
+        if _offers(other, "columns"):
             keys = other.columns
         elif isinstance(data, Mapping) or is_pandas(data, "DataFrame"):
             keys = list(data.keys())
@@ -352,7 +357,7 @@ def as_numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | Non
     ):
         return np.asarray(values), None
     other = _from_other_library(values)
-    if is_pandas(values, "Series") or (other is not None and not hasattr(other, "columns")):
+    if is_pandas(values, "Series") or (other is not None and not _offers(other, "columns")):
         name = getattr(values, "name", None)
         return numbers_of(as_column(values, what), what), None if name in (None, "") else _labels(
             [name]
@@ -387,7 +392,7 @@ def _frame_numbers(frame: Any, what: str) -> tuple[NDArray[Any], NDArray[Any]]:
             if isinstance(frame, Mapping)
             else getattr(frame, "column_names", None) or frame.columns
         )
-        numeric = hasattr(frame, "dtypes") and all(kind.is_numeric() for kind in set(frame.dtypes))
+        numeric = _offers(frame, "dtypes") and all(kind.is_numeric() for kind in set(frame.dtypes))
         whole = frame.to_numpy() if numeric else None
         columns = (frame[name] for name in names)
     if whole is not None and whole.dtype in READABLE:

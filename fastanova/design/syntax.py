@@ -10,7 +10,16 @@ import numpy as np
 
 
 class FormulaError(ValueError):
-    """A formula that is not R's syntax, or that asks for something unsupported."""
+    """A formula that is not R's syntax, or that asks for something unsupported.
+
+    Examples
+    --------
+    >>> try:
+    ...     fa.lm("y ~ (x", {"x": [1, 2, 4], "y": [1, 3, 4]})
+    ... except fa.FormulaError:
+    ...     print("mistyped")
+    mistyped
+    """
 
 
 class Node(NamedTuple):
@@ -128,6 +137,8 @@ def _unquoted(token: str) -> str:
 
 def parse_formula(text: str) -> tuple[Node | None, Node]:
     """The left side, if there is one, and the right."""
+    if "~" not in text:
+        raise FormulaError(f"the formula {text!r} has no '~'. Write it as 'y ~ x', or '~ x'.")
     parser = _Parser(text)
     left = None if parser.token == "~" else parser.expression()
     parser.expect("~")

@@ -78,7 +78,15 @@ def _is_nested(small: Fit, large: Fit) -> bool:
 
 
 class Comparison(FResults):
-    """Each model against the one before it. Arrays have a row for each such step."""
+    """Each model against the one before it. Arrays have a row for each such step.
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.2, 3.9, 9.3, 15.8, 25.1, 36.2]}
+    >>> steps = fa.compare(*(fa.lm(f"y ~ {x}", data) for x in ("1", "x", "poly(x, 2)")))
+    >>> steps.p < 0.001
+    array([ True,  True])
+    """
 
     def __init__(self, fits: Sequence[Fit]) -> None:
         self.models = [printing.formula_of(fit) for fit in fits]

@@ -66,7 +66,8 @@ def _sum_gram(factor: Factor, columns: int) -> None:
 def factor_design(pooled: Problems) -> tuple[Factor, int]:
     """The factor of the design on the rows that count, and their number."""
     factor = factorise.new_factor(int(pooled.bounds[1]), pooled.columns)
-    n = factorise.load_design(pooled, 0, np.zeros(0), factor)
+    cells = factor.weights.size * pooled.columns
+    n = interruptibly(lambda: factorise.load_design(pooled, 0, np.zeros(0), factor), 10 * cells)
     if n < 0:
         raise refusal(-n)
     _sum_gram(factor, pooled.columns + 1 - pooled.intercept)

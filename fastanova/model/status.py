@@ -39,7 +39,16 @@ class Status(enum.IntFlag):
 
 
 class FitWarning(UserWarning):
-    """Some responses are degenerate, or a test is not to be trusted at this sample size."""
+    """Some responses are degenerate, or a test is not to be trusted at this sample size.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=fa.FitWarning):
+    ...     fit = fa.ols([1, 2, 4], [5, 5, 5])
+    >>> bool(fit.status & fa.Status.CONSTANT)
+    True
+    """
 
 
 MEANINGS = {

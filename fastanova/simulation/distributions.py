@@ -193,6 +193,18 @@ def univariate(frozen: Any, what: str) -> Univariate:
     return found
 
 
+def _resampled(pool: Floats, rng: np.random.Generator, shape: tuple[int, int]) -> Floats:
+    return pool[rng.integers(pool.size, size=shape)]
+
+
+def resampler(residuals: Floats) -> Callable[[np.random.Generator, tuple[int, int]], Floats]:
+    """A function that draws from the residuals, standardised, with replacement."""
+    pool = residuals[~np.isnan(residuals)].astype(np.float64)
+    if residuals.ndim != 1 or not np.isfinite(pool).all() or np.unique(pool).size < 2:
+        raise ValueError("errors must be one column of finite residuals that are not all equal")
+    return partial(_resampled, (pool - pool.mean()) / pool.std())
+
+
 class Drawn:
     """Columns that are drawn together. ``covariance`` is NaN where it is unknown."""
 

@@ -91,6 +91,7 @@ def sample_size(
             return _power(made, term, alpha, kind), made.n
         except (ValueError, ZeroDivisionError) as error:
             if n >= _TINY or isinstance(error, _NotExactError):
+                error.add_note(f"This was at n = {n}; sample_size may try any whole number.")
                 raise
             return np.nan, n
 

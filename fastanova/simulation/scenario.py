@@ -12,7 +12,7 @@ from ..kernels.jit import Floats
 from ..kernels.views import view_of
 from ..runtime.memory import require_memory
 from ..runtime.seeds import Stream, describe, root_key
-from .distributions import is_distribution, normal_table, placed, univariate
+from .distributions import is_distribution, normal_table, placed, resampler, univariate
 from .predictors import Columns, read_predictors
 
 _TILE_CELLS, _MOST_TILE_REPS = 1 << 21, 60_000
@@ -51,8 +51,8 @@ class Scenario:
     sigma2
         The error variance: one, one a row, or a function of the data.
     errors
-        ``"normal"``; a frozen SciPy distribution, which is standardised; or a function of
-        ``(rng, (n, reps))``, whose draws are taken as they are.
+        ``"normal"``; a frozen SciPy distribution, or residuals to draw from, which are
+        standardised; or a function of ``(rng, (n, reps))``, whose draws are taken as they are.
         Each is scaled by the root of ``sigma2``.
     n
         The number of rows, if no column is fixed.
@@ -89,13 +89,14 @@ class Scenario:
         self._sigma2 = self._read(sigma2, "sigma2")
         self._family = univariate(errors, "errors") if is_distribution(errors) else None
         self._function = errors if callable(errors) and self._family is None else None
-        if (
-            self._family is None
-            and self._function is None
-            and not (isinstance(errors, str) and errors == "normal")
-        ):
+        self._variance_is_known = self._function is None and (
+            self._family is None or bool(np.isfinite(self._family.variance))
+        )
+        if np.ndim(errors) > 0:
+            self._function = resampler(as_numbers(errors, "errors")[0])
+        elif not (self._family or self._function or errors == "normal"):
             raise ValueError(
-                f"errors must be 'normal', a frozen SciPy distribution or a function, "
+                f"errors must be 'normal', a frozen SciPy distribution, residuals or a function, "
                 f"not {errors!r}"
             )
         self._normal = self._function is None and (self._family is None or self._family.is_normal)
@@ -111,9 +112,9 @@ class Scenario:
             beta = beta.to_dict()
         if isinstance(beta, Mapping):
             for name in beta.keys() - names:
-                raise ValueError(
-                    f"beta names {name!r}, which is no coefficient. {suggestion(name, names)}"
-                )
+                # The name nearest to an interaction's is often another level's or term's.
+                hint = suggestion("" if ":" in str(name) else name, names)
+                raise ValueError(f"beta names {name!r}, which is no coefficient. {hint}")
             beta = [beta.get(name, 0.0) for name in names]
         values = np.array(as_numbers(beta, "beta")[0], dtype=np.float64, ndmin=1)
         if values.shape != (len(names),) or not np.isfinite(values).all():

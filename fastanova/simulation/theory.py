@@ -104,8 +104,7 @@ class Theory:
         self.means = np.array([_by_row(scenario._mean, model.rows) for scenario in scenarios])
         self.variances = np.array([_by_row(scenario._sigma2, model.rows) for scenario in scenarios])
         for row, scenario in zip(self.variances, scenarios, strict=True):
-            family = scenario._family
-            if scenario._function or (family and not np.isfinite(family.variance)):
+            if not scenario._variance_is_known:
                 row[:] = np.nan
         self.equal = (self.variances == self.variances[:, :1]).all(axis=1)
         self.sigma2 = np.where(self.equal, self.variances[:, 0], self.variances.mean(axis=1))
