@@ -1,6 +1,7 @@
 """Random formulas on random data, beside a live R with car.
 
 ``python scripts/against_r.py [models] [seed]`` lists every disagreement, and fails if there is one.
+Where a design is so ill-conditioned that R's sums differ, 60-digit arithmetic decides.
 """
 
 import json
@@ -10,6 +11,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pandas as pd
 
@@ -46,6 +48,9 @@ one <- function(case) {
       sums <- vapply(seq_along(out$terms), function(k) (without(k) - without(-1))[1], 0)
       stopifnot(abs(sums - out$type3$ss[match(out$terms, out$type3$terms)]) <= 1e-4 * sum(sums))
       out$type3$ss[match(out$terms, out$type3$terms)] <- sums
+      if (kappa(scale(X, FALSE)) > 1e6) out$type3$rows <- list(  # R's QR keeps under 10 digits
+        values = sprintf("%a", t(sqrt(w) * cbind(X, model.response(m$model)))),
+        owners = c("", out$terms)[attr(X, "assign") + 1])
     }
   }
   out
@@ -128,6 +133,17 @@ def fitted_in_r(count, seed, folder, rscript="Rscript", spoil=False):
     return list(zip(cases, frames, json.loads((folder / "results.json").read_text()), strict=True))
 
 
+@mpmath.workdps(60)
+def exact_last_sum(term, values, owners):
+    """A term's type III sum on R's own model matrix, without R's rounding."""
+    table = np.reshape([float.fromhex(value) for value in values], (-1, len(owners) + 1))
+    X, y = table[:, :-1], table[:, -1].tolist()
+    without, whole = (
+        mpmath.qr_solve(part.tolist(), y)[1] for part in (X[:, np.array(owners) != term], X)
+    )
+    return float(without**2 - whole**2)
+
+
 def check_numbers(fit, expected):
     assert fit.coef_names == expected["names"]
     assert fit.anova().terms == expected["terms"]
@@ -146,7 +162,10 @@ def check_numbers(fit, expected):
         for term, df, ss in zip(table.terms, table.df, table.ss, strict=True):
             their_df, their_ss = rows.get(term, [0, 0])
             assert df == their_df, f"type {kind} df of {term}"
-            assert abs(ss - their_ss) <= 1e-8 * ss + 1e-12 * fit.ss_total, f"type {kind} of {term}"
+            tolerance = 1e-8 * ss + 1e-12 * fit.ss_total
+            if abs(ss - their_ss) > tolerance and "rows" in theirs:
+                their_ss = exact_last_sum(term, **theirs["rows"])
+            assert abs(ss - their_ss) <= tolerance, f"type {kind} of {term}"
 
 
 def check(case, frame, expected, printing=True):
