@@ -1,5 +1,6 @@
 """Threads, settings and memory."""
 
+import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,26 @@ def test_an_interrupt_stops_every_thread():
         tiles.map_ranges(task, 10_000, 1)
     assert len(done) < 5_000
     assert threading.active_count() == threads
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_an_interrupt_does_not_wait_for_a_long_tile(count):
+    started, released, finished = [], threading.Event(), []
+    others = set(threading.enumerate())
+
+    def task(start, stop, work):
+        started.append(start)
+        if start == 0:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        finished.append(released.wait(60))
+
+    with fa.config(threads=2), pytest.raises(KeyboardInterrupt):
+        tiles.map_tiles(task, count, 1, tuple, longest=1e10)
+    assert not finished
+    released.set()
+    for thread in set(threading.enumerate()) - others:
+        thread.join()
+    assert len(started) <= 2
 
 
 def test_a_slow_step_shows_progress(monkeypatch, capsys):

@@ -47,6 +47,7 @@ def fill_estimates(stats: Stats, contrasts: Floats, estimate: Floats, spread: Fl
         stats.count,
         tile_size(2 + count * (0.5 + 0.2 * p), LANES),
         lambda: wald.new_work(fits, count, 0, 1),
+        longest=stats.longest_block,
     )
 
 

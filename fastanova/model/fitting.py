@@ -114,11 +114,13 @@ class _Batch:
             )
 
         typical_rows = self.sample.bounds[-1] / (self.sample.bounds.size - 1)
+        cost = 20 + typical_rows * (0.5 + 0.02 * self.packed)
         map_tiles(
             fit,
             responses.size,
-            tile_size(20 + typical_rows * (0.5 + 0.02 * self.packed), LANES),
+            tile_size(cost, LANES),
             lambda: weighted.new_work(self.p, own_designs, self.robust),
+            longest=LANES * cost,
         )
 
     def _room_for_precise(self, responses: Ints) -> tuple[Floats, Floats]:
@@ -195,7 +197,8 @@ class _Batch:
                 own,
             )
 
-        map_tiles(fit, responses.size, tile_size(1000 + self.rows * p * (1 + 0.1 * p)), new_work)
+        cost = 1000 + self.rows * p * (1 + 0.1 * p)
+        map_tiles(fit, responses.size, tile_size(cost), new_work, longest=cost)
         worst = int(self.results.status[responses].max())
         if worst >= BAD_WEIGHT:
             raise refusal(worst)

@@ -52,6 +52,7 @@ def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) ->
         m,
         tile_size(10 + p * (1 + count * (1 + 0.05 * p)), LANES),
         lambda: wald.new_work(fits, most, terms, size),
+        longest=stats.longest_block,
     )
     df = np.bincount(rows.owners[rows.owners >= 0], minlength=terms)[:, None]
     return Sums(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..kernels import results
 from ..kernels.jit import Flags, Floats, Ints, Slots
+from ..kernels.lanes import LANES
 from ..kernels.results import Factors
 from ..kernels.wald import Fits
 
@@ -152,6 +153,11 @@ class Stats:
             squares = self.unit * self.unit
         squares[self.exact] = 0.0
         return squares
+
+    @property
+    def longest_block(self) -> float:
+        """Roughly the nanoseconds to solve with the factors of one vector of responses."""
+        return 0.2 * LANES * len(self.effects) ** 3
 
     def per_factor(self, values: NDArray[Any]) -> NDArray[Any]:
         """Spread a last axis of factors over the responses, or keep one entry if they agree."""

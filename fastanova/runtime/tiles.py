@@ -88,18 +88,20 @@ def map_tiles(
     size: int,
     new_work: Callable[[], Work],
     room: int = 0,
+    longest: float = 0.0,
 ) -> None:
     """Call ``task(start, stop, work)`` for each tile. Each thread has its own ``work``.
 
     The last tile takes the remainder, so no tile of several is shorter than ``size``.
-    ``room`` is about the bytes that a tile allocates for itself.
+    ``room`` is about the bytes that a tile allocates for itself. Where even the smallest
+    tile can be slow, ``longest`` is about its nanoseconds.
     """
     if count == 0:
         return
     work = new_work()
     tiles = count // size
     if tiles < 2:
-        task(0, count, work)
+        interruptibly(lambda: task(0, count, work), longest)
         return
     if within_a_tile():  # the threads are already busy
         for tile in range(tiles):
@@ -128,15 +130,21 @@ def map_tiles(
             cancelled.set()  # an error or an interrupt stops the other threads too
             raise
 
-    with ThreadPoolExecutor(threads) as pool:
-        helpers = [pool.submit(lambda: drain(new_work(), False)) for _ in range(threads - 1)]
-        try:
-            drain(work, True)
-            for helper in helpers:
-                helper.result()
-        finally:
-            cancelled.set()
-            progress.close()
+    def drain_on_all_threads() -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            helpers = [pool.submit(lambda: drain(new_work(), False)) for _ in range(threads - 1)]
+            try:
+                drain(work, True)
+                for helper in helpers:
+                    helper.result()
+            finally:
+                cancelled.set()
+                progress.close()
+
+    try:
+        interruptibly(drain_on_all_threads, longest)
+    finally:
+        cancelled.set()
 
 
 def collect_tiles(
