@@ -57,6 +57,7 @@ HOPELESS = {
 
 @pytest.mark.parametrize("call", LONG)
 def test_ctrl_c(race, normal, call):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     function, *arguments = LONG[call](normal)
     threads, waits = threading.active_count(), []
 

@@ -63,7 +63,9 @@ def test_an_interrupt_stops_every_thread():
 
 
 @pytest.mark.parametrize("count", [1, 100])
-def test_an_interrupt_does_not_wait_for_a_long_tile(count):
+def test_an_interrupt_does_not_wait_for_a_long_tile(request, count):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started, released, finished = [], threading.Event(), []
     others = set(threading.enumerate())
 
