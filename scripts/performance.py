@@ -1,4 +1,4 @@
-"""Rewrite the performance page's tables and chart from benchmark results.
+"""Rewrite the performance page's marked tables, and its chart, from benchmark results.
 
 ``scripts/bench --benchmark-json run.json``, then ``python scripts/performance.py run.json``.
 With several files, a later one's jobs replace an earlier one's.
@@ -71,10 +71,11 @@ def chart(files):
 
 def main(paths):
     files, page = read(paths), (DOCS / "performance.md").read_text()
+    files = {name: files[name] for name in re.findall(r"<!-- (\w+) -->", page) if name in files}
     for name, jobs in files.items():
         marker = f"<!-- {name} -->\n"
         before, after = page.split(marker)
-        page = before + marker + table(jobs) + "\n" + re.sub(r"\A(\|.*\n)*", "", after)
+        page = f"{before}{marker}\n{table(jobs)}\n" + re.sub(r"\A\n(\|.*\n)+", "", after)
     (DOCS / "performance.md").write_text(page)
     chart(files)
 
