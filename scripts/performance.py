@@ -62,7 +62,7 @@ def chart(files):
             labels.append(name.replace("_", " "))
     axes.axvline(1, color="black", linewidth=1)
     axes.set(xscale="log", xlabel="the fastest rival's time over fastanova's: a dot for each job")
-    axes.xaxis.set_major_formatter("{x:,g}×")
+    axes.xaxis.set_major_formatter(lambda x, _: f"{rounded(x, 1)}×")
     axes.set_yticks(range(len(labels)), labels)
     axes.grid(axis="x", alpha=0.3)
     axes.invert_yaxis()
