@@ -1,8 +1,10 @@
 """Threads, settings and memory."""
 
+import gc
 import signal
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -69,6 +71,13 @@ def test_an_interrupt_does_not_wait_for_a_long_tile(request, count):
     started, released, finished = [], threading.Event(), []
     others = set(threading.enumerate())
 
+    arrays = []
+
+    def caller():
+        addressed = np.zeros(3)
+        arrays.append(weakref.ref(addressed))
+        tiles.map_tiles(task, count, 1, tuple, longest=1e10)
+
     def task(start, stop, work):
         started.append(start)
         if start == 0:
@@ -76,12 +85,16 @@ def test_an_interrupt_does_not_wait_for_a_long_tile(request, count):
         finished.append(released.wait(60))
 
     with fa.config(threads=2), pytest.raises(KeyboardInterrupt):
-        tiles.map_tiles(task, count, 1, tuple, longest=1e10)
+        caller()
+    gc.collect()
     assert not finished
+    assert arrays[0]() is not None
     released.set()
     for thread in set(threading.enumerate()) - others:
         thread.join()
     assert len(started) <= 2
+    gc.collect()
+    assert arrays[0]() is None
 
 
 def test_a_slow_step_shows_progress(monkeypatch, capsys):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from traceback import walk_stack
 from typing import Any, TypeVar
 
 from . import settings
@@ -169,15 +170,21 @@ def interruptibly(task: Callable[[], Result], nanoseconds: float) -> Result:
     if nanoseconds < _LONGEST_UNHEARD:
         return task()
     outcome: Future[Result] = Future()
+    held: list[dict[str, Any]] = []
 
     def run() -> None:
         try:
             outcome.set_result(task())
         except BaseException as error:
             outcome.set_exception(error)
+        held.clear()
 
-    threading.Thread(target=run, daemon=True).start()
-    return outcome.result()
+    try:
+        threading.Thread(target=run, daemon=True).start()
+        return outcome.result()
+    finally:
+        if not outcome.done():  # it goes on using the callers' arrays, by their bare addresses
+            held.extend(dict(frame.f_locals) for frame, _ in walk_stack(sys._getframe(1)))
 
 
 def progress_over(steps: Sequence[Result]) -> Iterator[Result]:
