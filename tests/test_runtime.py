@@ -3,6 +3,7 @@
 import gc
 import signal
 import threading
+import time
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,8 @@ import numpy as np
 import pytest
 
 import fastanova as fa
-from fastanova.runtime import settings, tiles
+from fastanova.runtime import progress, settings, tiles
+from fastanova.runtime.tiles import Tiling
 
 
 def test_settings_never_change_a_bit(rng):
@@ -45,13 +47,13 @@ def test_memory_limits_the_threads():
     used = set()
     with fa.config(threads=4, memory=1000):
         tiles.map_tiles(
-            lambda *_: used.add(threading.get_ident()), 10_000, 1, lambda: np.zeros(100)
+            lambda *_: used.add(threading.get_ident()), Tiling(10_000, 1), lambda: np.zeros(100)
         )
     assert used == {threading.get_ident()}
 
 
 def test_an_interrupt_stops_every_thread():
-    done, main, threads = [], threading.get_ident(), threading.active_count()
+    done, main = [], threading.get_ident()
 
     def task(start, stop):
         if threading.get_ident() == main:
@@ -59,9 +61,10 @@ def test_an_interrupt_stops_every_thread():
         done.append(threading.Event().wait(0.001))
 
     with fa.config(threads=2), pytest.raises(KeyboardInterrupt):
-        tiles.map_ranges(task, 10_000, 1)
-    assert len(done) < 5_000
-    assert threading.active_count() == threads
+        tiles.map_ranges(task, Tiling(10_000, 1))
+    stopped_at = len(done)
+    time.sleep(0.02)
+    assert len(done) == stopped_at < 5_000
 
 
 @pytest.mark.parametrize("count", [1, 100])
@@ -69,14 +72,12 @@ def test_an_interrupt_does_not_wait_for_a_long_tile(request, count):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started, released, finished = [], threading.Event(), []
-    others = set(threading.enumerate())
-
-    arrays = []
+    arrays, freed = [], threading.Event()
 
     def caller():
         addressed = np.zeros(3)
-        arrays.append(weakref.ref(addressed))
-        tiles.map_tiles(task, count, 1, tuple, longest=1e10)
+        arrays.append(weakref.ref(addressed, lambda _: freed.set()))
+        tiles.map_tiles(task, tiles.by_cost(count, 1e10), tuple)
 
     def task(start, stop, work):
         started.append(start)
@@ -90,18 +91,15 @@ def test_an_interrupt_does_not_wait_for_a_long_tile(request, count):
     assert not finished
     assert arrays[0]() is not None
     released.set()
-    for thread in set(threading.enumerate()) - others:
-        thread.join()
+    assert any(gc.collect() >= 0 and freed.wait(0.1) for _ in range(300))
     assert len(started) <= 2
-    gc.collect()
-    assert arrays[0]() is None
 
 
 def test_a_slow_step_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(tiles, "_QUIET_SECONDS", -1.0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", -1.0)
     for wanted in (True, False):
         with fa.config(threads=1, progress=wanted):
-            tiles.map_ranges(lambda start, stop: None, 10, 1)
+            tiles.map_ranges(lambda start, stop: None, Tiling(10, 1))
         assert ("tile" in capsys.readouterr().err) == wanted
 
 

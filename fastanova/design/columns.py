@@ -69,7 +69,7 @@ def as_numeric(name: str, column: Column) -> tuple[Variable, NDArray[Any]]:
 
 
 def require_room(design: Design, rows: int) -> None:
-    width = design.intercept + sum(term.width for term in design.terms)
+    width = design.width
     if width > MOST_COLUMNS:
         widest = max(design.terms, key=lambda term: term.width)
         raise ValueError(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats
-from ..runtime.tiles import interruptibly
+from ..runtime.background import interruptibly
 from . import evaluate
 from .columns import as_factor, as_numeric, codes_for, fill_matrix, require_finite, require_room
 from .formula import Formula, expand
@@ -27,7 +27,7 @@ from .inputs import (
 from .responses import Responses, Weights, observed_rows, read_responses, read_weights, row_weights
 from .sample import Sample
 from .syntax import FormulaError, Node, label, names_in, parse_formula
-from .terms import Design, Recipe, Term, Variable, code_terms
+from .terms import Design, Recipe, Variable, code_terms, numeric_design
 from .typos import refuse_stray_words, refuse_twin_levels
 
 
@@ -245,7 +245,7 @@ def read_rows(
 def without_columns(rows: TableRows) -> Request:
     """The responses, rows and weights, with only an intercept."""
     x = np.empty((rows.used.size, 1, 0))
-    return _ungrouped(numeric_design([], True), x, rows.responses, rows.weights, rows.used, {})
+    return _ungrouped(numeric_design(0, True), x, rows.responses, rows.weights, rows.used, {})
 
 
 def _hidden_sources(
@@ -322,16 +322,10 @@ def refill(design: Design, table: Table) -> Floats:
     return matrix
 
 
-def numeric_design(names: Sequence[str], intercept: bool) -> Design:
+def _with_intercept(intercept: Any) -> bool:
     if intercept not in (True, False):
         raise TypeError(f"intercept must be True or False, not {intercept!r}")
-    terms = tuple(Term((Variable(name),), (0,)) for name in names)
-    right = " + ".join(names if intercept else ["0", *names]) or "1"
-    return Design(terms, bool(intercept), f"~ {right}")
-
-
-def _numbered(count: int) -> list[str]:
-    return [f"x{k + 1}" for k in range(count)]
+    return bool(intercept)
 
 
 def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Request:
@@ -346,7 +340,7 @@ def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Reque
     responses = responses._replace(row_index=require_same_index(X=predictors, y=y, weights=weights))
     named = names is not None and all(isinstance(name, str) for name in names)
     design = numeric_design(
-        list(names) if names is not None and named else _numbered(x.shape[1]), intercept
+        tuple(names) if names is not None and named else x.shape[1], _with_intercept(intercept)
     )
     require_room(design, len(x))
     all_finite = np.isfinite(x).all()
@@ -375,7 +369,7 @@ def from_stack(designs: Any, y: Any, intercept: bool, weights: Any) -> Request:
                 f"weights must have shape {values.shape[1:]} or {values.shape}, not {given.shape}"
             )
         checked_weights = read_weights(given.T, responses.values.shape)
-    design = numeric_design(_numbered(x.shape[2]), intercept)
+    design = numeric_design(x.shape[2], _with_intercept(intercept))
     require_room(design, x.shape[1])
     every_row = np.ones(x.shape[1], dtype=np.bool_)
     return _ungrouped(

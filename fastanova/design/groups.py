@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..kernels.grouping import count_codes, place_rows, take_rows
 from ..kernels.jit import Floats, Ints, Slots
 from ..kernels.views import view_of
-from ..runtime.tiles import map_ranges, tile_size
+from ..runtime.tiles import Tiling, map_ranges, tile_size
 from .inputs import Categories, factorised
 
 
@@ -64,4 +64,4 @@ def sorted_columns(groups: Groups, columns: Sequence[NDArray[Any]], out: Sequenc
             part = slice(tile * size, min((tile + 1) * size, rows))
             take_rows(view_of(columns[column]), groups.order[part], out[column][part])
 
-    map_ranges(take, len(columns) * tiles, max(1, size // rows))
+    map_ranges(take, Tiling(len(columns) * tiles, max(1, size // rows)))

@@ -50,6 +50,10 @@ class Sample:
         return int(self.bounds[1] if self.bounds.size == 2 else np.diff(self.bounds).max())
 
     @property
+    def typical_rows(self) -> float:
+        return int(self.bounds[-1]) / (self.bounds.size - 1)
+
+    @property
     def in_memory(self) -> bool:
         """Whether kernels can read it. If not, ``y`` or the cell weights are ``Slabs``."""
         return not (isinstance(self.y, Slabs) or isinstance(self.cell_weights, Slabs))

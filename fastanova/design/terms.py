@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -130,9 +130,9 @@ class Design:
         widths = (term.width for term in self.terms)
         return np.array(list(itertools.accumulate(widths, initial=int(self.intercept))))
 
-    @property
+    @cached_property
     def width(self) -> int:
-        return int(self.bounds[-1])
+        return self.intercept + sum(term.width for term in self.terms)
 
     @cached_property
     def coef_names(self) -> tuple[str, ...]:
@@ -170,3 +170,19 @@ class Design:
         except ValueError:
             pass
         raise KeyError(f"the model has no term {name!r}. {suggestion(name, list(self.term_names))}")
+
+
+def right_side(terms: Iterable[str], intercept: bool) -> str:
+    return " + ".join(terms if intercept else ["0", *terms]) or "1"
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"x{k + 1}" for k in range(count))
+
+
+@lru_cache(maxsize=16)
+def numeric_design(columns: tuple[str, ...] | int, intercept: bool) -> Design:
+    """A term for each of some named columns, or of so many numbered ones."""
+    names = numbered(columns) if isinstance(columns, int) else columns
+    terms = tuple(Term((Variable(name),), (0,)) for name in names)
+    return Design(terms, intercept, f"~ {right_side(names, intercept)}")

@@ -8,11 +8,9 @@ from . import hypothesis
 from .extended import clear
 from .factorise import (
     Factor,
-    decompose,
+    factor_rows,
     fill_basis,
-    fill_gram,
     invert,
-    load_design,
     new_factor,
     save_factor,
 )
@@ -116,9 +114,7 @@ def factor_own_rows(problems: Problems, source: int, work: Work) -> tuple[int, i
     """Load a problem's response and factor its design. Returns its rows, and those that count."""
     column, first, rows = locate(problems, source)
     copy_rows(problems.y, offset_of(problems.y, column, first), rows, work.response.values)
-    n = load_design(problems, source, work.response.values, work.factor)
-    fill_gram(work.factor, 0, problems.columns + 1 - problems.intercept, 0, rows, work.factor.upper)
-    decompose(work.factor, problems.intercept)
+    n = factor_rows(problems, source, work.response.values, work.factor)
     invert(work.factor, 0, problems.columns)
     return rows, n
 

@@ -7,7 +7,15 @@ from numpy.typing import NDArray
 
 from .directions import inner
 from .extended import weighted_dot
-from .factorise import Factor, decompose, fill_basis, fill_gram, invert, load_design, new_factor
+from .factorise import (
+    Factor,
+    factor_rows,
+    fill_basis,
+    invert,
+    narrowed,
+    new_factor,
+    rank_of,
+)
 from .gram import Quad
 from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
 from .lanes import LANES, Lanes, cell, fma, load, set_bits, splat, sqrt, store, where
@@ -99,15 +107,13 @@ def _factor(
     """
     rows, p = data.bounds[1], factor.kept.size - 1
     problems = Problems(work.design, data.y, data.weights, data.bounds, 1, p, intercept)
-    n = load_design(problems, 0, response, factor)
-    fill_gram(factor, 0, p + 1 - intercept, 0, rows, factor.upper)
-    rank = decompose(factor, intercept)
-    invert(factor, 0, factor.kept.size - 1)
+    n = factor_rows(problems, 0, response, factor)
+    invert(factor, 0, p)
     fill_basis(factor, 0, rows, work.places, work.basis, work.slack)
     for i in range(0, rows, LANES):
         slack = load(work.slack, i)
         store(where(slack < UNIT_LEVERAGE_SLACK, np.nan, 1.0 / (slack * slack)), work.slack, i)
-    return n, rank
+    return n, rank_of(factor.kept)
 
 
 @helper
@@ -185,10 +191,10 @@ def score_panels(
     ``union`` is an orthonormal basis that spans every model, and ``coordinates`` are the panels'
     on it. If it is empty they are the panels themselves.
     """
-    rows, f = data.bounds[1], work.factor
+    rows = data.bounds[1]
     for k in range(start, stop):
         p = _choose(models, k, work)
-        factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved, f.inverse)
+        factor = narrowed(work.factor, p)
         n, rank = _factor(data, factor, 1 * models.intercepts[k], work.refined[:0], work)
         _lay_out(factor, rows, union, work)
         fast, total_weight = factor.kept[p] and n > rank, splat(factor.norms[p] ** 2)
@@ -225,11 +231,11 @@ def score_precisely(
     scores: Scores,
 ) -> None:
     """Fit each chosen model to one response, on its own rows and in double-double."""
-    rows, f, results, values = data.bounds[1], work.factor, work.results, work.response.values
+    rows, results, values = data.bounds[1], work.results, work.response.values
     for position in range(chosen.size):
         k, slot, j = chosen[position], slots[position], responses[position]
         p, intercept = _choose(models, k, work), 1 * models.intercepts[k]
-        factor = Factor(*f[:7], f.kept[: p + 1], f.wanted, f.involved, f.inverse)
+        factor = narrowed(work.factor, p)
         copy_rows(data.y, j * data.y.response_step, rows, values)
         n, rank = _factor(data, factor, intercept, values, work)
         norm, _ = solve_response(

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .bases import Bases, Fitted, Work, factor_own_rows, save_basis, save_residuals
-from .factorise import fill_basis
+from .factorise import fill_basis, rank_of
 from .jit import Floats, Ints, helper, inlined, kernel
 from .lanes import (
     LANES,
@@ -250,14 +250,14 @@ def diagnose_own(
         save_basis(work.factor, rows, 0, work, one.bases)
         save_residuals(work.factor, problems.intercept, rows, n, 0, work, one)
         _prepare(one.bases, rows, vectors, coordinates)
-        rank = 0
         for a in range(problems.columns):
             coordinates[_MODEL, a] = one.results.effects[a, 0] / one.results.unit[0]
-            rank += one.bases.kept[0, a]
         for i in range(0, rows, LANES):
             store(load(one.residuals, 0, i), vectors, _ERROR, i)
             store(_combined(one.bases.vectors[0], coordinates, _MODEL, i), vectors, _SQUARE, i)
-        _diagnose(one.bases.vectors[0], rows, n, rank, vectors, coordinates, out[j])
+        _diagnose(
+            one.bases.vectors[0], rows, n, rank_of(work.factor.kept), vectors, coordinates, out[j]
+        )
 
 
 @kernel

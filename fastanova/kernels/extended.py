@@ -1,11 +1,13 @@
 """Double-double arithmetic: a number is a pair (high, low), good to about 32 digits.
 
 The error-free sums and products are Knuth's and Dekker's; the running sum is the Dot2
-of Ogita, Rump and Oishi (2005). Each works on scalars and on vectors. Arrays of such
-numbers have a last axis of length 2.
+of Ogita, Rump and Oishi (2005), and the anchored one uses their extraction (2008). Each works
+on scalars and on vectors. Arrays of such numbers have a last axis of length 2.
 """
 
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from .jit import Floats, helper, inlined
 from .lanes import (
@@ -24,6 +26,8 @@ from .lanes import (
 )
 
 Wide: TypeAlias = tuple[Any, Any]
+
+_ANCHOR = 3.0
 
 
 @inlined
@@ -80,7 +84,7 @@ def root(a: Wide) -> Wide:
 
 
 @inlined
-def at(array: Floats, k: int) -> Wide:
+def at(array: Floats, k: int | np.uint64) -> Wide:
     return array[k, 0], array[k, 1]
 
 
@@ -129,14 +133,6 @@ def add_multiple(target: Floats, multiple: Wide, source: Floats, count: int) -> 
 
 
 @inlined
-def plus_multiple(total: Wide, weighted: Wide, right: Lanes) -> Wide:
-    product = weighted[0] * right
-    error = fma(weighted[1], right, fma(weighted[0], right, -product))
-    high, carry = two_sum(total[0], product)
-    return high, total[1] + (carry + error)
-
-
-@inlined
 def _weighted(weights: Floats, values: Floats, i: int) -> Wide:
     product = load(weights, i) * load(values, i)
     return product, fma(load(weights, i), load(values, i), -product)
@@ -147,22 +143,67 @@ def weighted_dot(weights: Floats, a: Floats, b: Floats, start: int, stop: int) -
     """The sum of ``weights * a * b`` over float64 arrays that are padded to whole vectors."""
     total = (splat(0.0), splat(0.0))
     for i in range(start, stop, LANES):
-        total = plus_multiple(total, _weighted(weights, a, i), load(b, i))
+        total = plus_product(total, _weighted(weights, a, i), (load(b, i), splat(0.0)))
     return _summed(total[0], total[1])
 
 
+@inlined
+def anchored(bound: Lanes) -> Wide:
+    """Begin a sum whose terms' sizes add up to at most ``bound``.
+
+    It starts so far from zero that it never halves or doubles, and each step's change is then
+    exact. That takes half the operations of `plus_product`.
+    """
+    return _ANCHOR * bound, splat(0.0)
+
+
+@inlined
+def plus_anchored(total: Wide, a: Wide, b: Lanes) -> Wide:
+    high = fma(a[0], b, total[0])
+    return high, total[1] + fma(a[1], b, fma(a[0], b, total[0] - high))
+
+
+@inlined
+def released(total: Wide, start: Wide) -> Wide:
+    return two_sum(total[0] - start[0], total[1])
+
+
 @helper
-def add_four_dots(
-    weights: Floats, a: Floats, columns: Floats, first: int, start: int, stop: int, sums: Floats
-) -> None:
-    """Add to ``sums`` the ``weighted_dot`` with each of four columns, skipping zeros in ``a``."""
-    s0 = s1 = s2 = s3 = (splat(0.0), splat(0.0))
+def lane_norms(weights: Floats, values: Floats, start: int, stop: int) -> Lanes:
+    square = splat(0.0)
     for i in range(start, stop, LANES):
-        weighted = _weighted(weights, a, i)
-        if set_bits(~(weighted[0] == 0.0)):
-            s0 = plus_multiple(s0, weighted, load(columns, first, i))
-            s1 = plus_multiple(s1, weighted, load(columns, first + 1, i))
-            s2 = plus_multiple(s2, weighted, load(columns, first + 2, i))
-            s3 = plus_multiple(s3, weighted, load(columns, first + 3, i))
-    for k, total in enumerate((s0, s1, s2, s3)):
-        put(plus(at(sums, first + k), _summed(total[0], total[1])), sums, first + k)
+        square = fma(load(weights, i) * load(values, i), load(values, i), square)
+    return sqrt(square)
+
+
+@helper
+def add_dots(
+    weights: Floats,
+    a: Floats,
+    columns: Floats,
+    norms: Floats,
+    first: int,
+    last: int,
+    start: int,
+    stop: int,
+    sums: Floats,
+) -> None:
+    """Add to ``sums`` the ``weighted_dot`` with columns ``first:last``, whose `lane_norms` on
+    these rows are ``norms``. Zeros in ``a`` are skipped."""
+    size = lane_norms(weights, a, start, stop)
+    for k0 in range(first, last, 4):
+        k1, k2, k3 = min(k0 + 1, last - 1), min(k0 + 2, last - 1), min(k0 + 3, last - 1)
+        s0, s1 = anchored(size * load(norms, k0)), anchored(size * load(norms, k1))
+        s2, s3 = anchored(size * load(norms, k2)), anchored(size * load(norms, k3))
+        starts = s0, s1, s2, s3
+        for i in range(start, stop, LANES):
+            weighted = _weighted(weights, a, i)
+            if set_bits(~(weighted[0] == 0.0)):
+                s0 = plus_anchored(s0, weighted, load(columns, k0, i))
+                s1 = plus_anchored(s1, weighted, load(columns, k1, i))
+                s2 = plus_anchored(s2, weighted, load(columns, k2, i))
+                s3 = plus_anchored(s3, weighted, load(columns, k3, i))
+        totals = s0, s1, s2, s3
+        for k in range(min(4, last - k0)):
+            high, low = released(totals[k], starts[k])
+            put(plus(at(sums, k0 + k), _summed(high, low)), sums, k0 + k)

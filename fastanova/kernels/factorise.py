@@ -9,19 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from .extended import (
-    add_four_dots,
+    add_dots,
+    anchored,
     at,
     clear,
     inner,
+    lane_norms,
     minus_product,
     negated,
     plus,
-    plus_multiple,
+    plus_anchored,
     plus_product,
     put,
+    released,
     root,
-    settled,
-    weighted_dot,
 )
 from .jit import Flags, Floats, Ints, helper, inlined, kernel, padded, scratch
 from .lanes import (
@@ -30,6 +31,7 @@ from .lanes import (
     LANES,
     MANTISSA_BITS,
     Lanes,
+    bit_count,
     from_leading_bits,
     lane,
     leading_bits,
@@ -43,10 +45,10 @@ from .lanes import (
     where,
 )
 from .results import BAD_WEIGHT, INFINITE_PREDICTOR, Factors
-from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
+from .triangle import ALIASED_BELOW, EPSILON, back_solve, forward_solve, rounding_level
 from .views import Problems, copy_rows, locate, offset_of
 
-CHUNK = 1024  # rows of every column that stay in cache together
+CHUNK, _BAND = 1024, 64  # the rows and the columns that stay in cache together
 
 
 class Factor(NamedTuple):
@@ -55,8 +57,11 @@ class Factor(NamedTuple):
     After the p design columns comes a column of ones, whose ``kept`` says whether the
     design spans it. Rows that do not count are zero. ``involved`` marks the columns that
     take part in the aliasing of a ``wanted`` one. ``inverse`` is laid out like ``upper``.
+    ``reach[j]`` is at least the sum over k of ``norms[k] * abs(inverse[j, k])``. ``parts`` has
+    each chunk's ``lane_norms`` of each column.
     """
 
+    kept: Flags
     columns: Floats
     weights: Floats
     scales: Floats
@@ -64,20 +69,39 @@ class Factor(NamedTuple):
     norms: Floats
     upper: Floats
     coef: Floats
-    kept: Flags
     wanted: Flags
     involved: Flags
     inverse: Floats
+    reach: Floats
+    parts: Floats
 
 
 def new_factor(rows: int, columns: int, values: Floats | None = None) -> Factor:
     rows, size = padded(rows, LANES), columns + 1
-    values = scratch(size, rows) if values is None else values
-    scales, shifts, norms = scratch(3, size)
-    kept, wanted, involved = scratch(3, size, dtype=np.bool_)
-    (upper, inverse), coef = scratch(2, size, size, 2), scratch(size, 2)
-    flags = kept, wanted, involved
-    return Factor(values, scratch(rows), scales, shifts, norms, upper, coef, *flags, inverse)
+    by_row = scratch(size + 1 if values is None else 1, rows)
+    by_column, flags = scratch(4, size), scratch(3, size, dtype=np.bool_)
+    pairs = scratch(2 * size + 1, size, 2)
+    return Factor(
+        flags[0],
+        by_row[1:] if values is None else values,
+        by_row[0],
+        by_column[0],
+        by_column[1],
+        by_column[2],
+        pairs[:size],
+        pairs[-1],
+        flags[1],
+        flags[2],
+        pairs[size:-1],
+        by_column[3],
+        scratch(rows // CHUNK + 1, size, LANES),
+    )
+
+
+@inlined
+def narrowed(factor: Factor, columns: int) -> Factor:
+    """The same scratch space, for a design of fewer columns."""
+    return Factor(factor.kept[: columns + 1], *factor[1:])
 
 
 @inlined
@@ -133,6 +157,15 @@ def copy_design(problems: Problems, j: int, columns: Floats) -> None:
             copy_rows(x, start, min(CHUNK, rows - i), columns[a + intercept, i:])
 
 
+@helper
+def measure(factor: Factor, columns: int, rows: int) -> None:
+    """Fill ``factor.parts``, which must be done again whenever the weights change."""
+    for start in range(0, rows, CHUNK):
+        for a in range(columns):
+            norms = lane_norms(factor.weights, factor.columns[a], start, min(start + CHUNK, rows))
+            store(norms, factor.parts, start // CHUNK, a)
+
+
 @kernel
 def load_design(problems: Problems, j: int, response: Floats, factor: Factor) -> int:
     """Load a problem's design, without the rows where ``response``, unless empty, is NaN.
@@ -147,34 +180,34 @@ def load_design(problems: Problems, j: int, response: Floats, factor: Factor) ->
         if set_bits((weight < 0.0) | (weight == np.inf)):
             return -BAD_WEIGHT
         store(where(weight > 0.0, weight, 0.0), weights, i)
-        store(1.0, columns, p, i)
     copy_design(problems, j, columns)
     for a in range(problems.intercept, p):
         drop_missing(columns[a], weights, rows)
     if response.size:
         drop_missing(response, weights, rows)
-    for a in range(p + 1):
-        may_shift = problems.intercept == 1 and 0 < a < p
-        factor.scales[a], factor.shifts[a] = condition(columns[a], weights, rows, may_shift)
+    factor.scales[0] = factor.scales[p] = 1.0
+    factor.shifts[0] = factor.shifts[p] = 0.0
+    for a in range(problems.intercept, p):
+        shifted = problems.intercept == 1
+        factor.scales[a], factor.shifts[a] = condition(columns[a], weights, rows, shifted)
         if factor.scales[a] == 0.0:
             return -INFINITE_PREDICTOR
     count = 0
-    for i in range(rows):
-        count += weights[i] > 0.0
+    for i in range(0, rows, LANES):
+        counts = load(weights, i) > 0.0
+        store(where(counts, 1.0, 0.0), columns, 0 if problems.intercept else p, i)
+        count += bit_count(set_bits(counts))
+    measure(factor, p + 1 - problems.intercept, rows)
     return count
 
 
-@helper
+@inlined
 def add_products(
-    factor: Factor, count: int, values: Floats, start: int, stop: int, sums: Floats
+    factor: Factor, first: int, last: int, values: Floats, start: int, stop: int, sums: Floats
 ) -> None:
-    """Add the weighted products of ``values`` with the first ``count`` columns to ``sums``."""
-    whole = count // 4 * 4
-    for k in range(0, whole, 4):
-        add_four_dots(factor.weights, values, factor.columns, k, start, stop, sums)
-    for k in range(whole, count):
-        product = weighted_dot(factor.weights, values, factor.columns[k], start, stop)
-        put(plus(at(sums, k), product), sums, k)
+    """Add the weighted products of ``values`` with some columns, over one chunk, to ``sums``."""
+    norms = factor.parts[start // CHUNK]
+    add_dots(factor.weights, values, factor.columns, norms, first, last, start, stop, sums)
 
 
 @kernel
@@ -183,8 +216,11 @@ def fill_gram(factor: Factor, first: int, last: int, start: int, stop: int, gram
     for j in range(first, last):
         clear(gram[j])
     for row in range(start, stop, CHUNK):
-        for j in range(first, last):
-            add_products(factor, j + 1, factor.columns[j], row, min(row + CHUNK, stop), gram[j])
+        end = min(row + CHUNK, stop)
+        for band in range(0, last, _BAND):
+            for j in range(max(first, band), last):
+                values = factor.columns[j]
+                add_products(factor, band, min(band + _BAND, j + 1), values, row, end, gram[j])
 
 
 @kernel
@@ -204,15 +240,14 @@ def solve_unshifted(factor: Factor, count: int, coef: Floats) -> None:
 
 
 @kernel
-def decompose(factor: Factor, intercept: int) -> int:
-    """Turn the Gram matrix in ``factor.upper`` into its factor, and return the rank.
+def decompose(factor: Factor, intercept: int) -> None:
+    """Turn the Gram matrix in ``factor.upper`` into its factor.
 
     With an intercept the last column, being the first again, needs no products.
     """
     upper, kept, coef, norms = factor.upper, factor.kept, factor.coef, factor.norms
     p = kept.size - 1
     total_weight = upper[0, 0, 0]
-    rank = 0
     for j in range(p + 1):
         factor.involved[j] = False
     for j in range(p + 1 - intercept):
@@ -223,20 +258,30 @@ def decompose(factor: Factor, intercept: int) -> int:
         for k in range(j):
             put(at(column, k), coef, k)
         put(minus_product(at(coef, 0), at(upper[0], 0), (-shift, 0.0)), coef, 0)
-        solve_unshifted(factor, j, coef)
-        tolerance = ALIASED_BELOW * rounding_level(norms[j], coef, norms, j)
+        # This bound on the rounding level keeps most columns without solving for it.
+        level = rounding_level(norms[j], coef, factor.reach, j)
+        if not residual[0] > 2.0 * ALIASED_BELOW * level:
+            solve_unshifted(factor, j, coef)
+            level = rounding_level(norms[j], coef, norms, j)
+        tolerance = ALIASED_BELOW * level
         kept[j] = residual[0] > tolerance
+        factor.reach[j] = level / (EPSILON * residual[0]) if kept[j] else 0.0
         put(residual if kept[j] else (0.0, 0.0), column, j)
-        if j < p:
-            rank += kept[j]
-            if factor.wanted[j] and not kept[j]:
-                for k in range(j):
-                    factor.involved[k] |= abs(coef[k, 0]) * norms[k] > tolerance
+        if j < p and factor.wanted[j] and not kept[j]:
+            for k in range(j):
+                factor.involved[k] |= abs(coef[k, 0]) * norms[k] > tolerance
     if intercept:
         clear(upper[p])
         put(at(upper[0], 0), upper[p], 0)
         norms[p] = norms[0]
     kept[p] = intercept == 1 or not kept[p]
+
+
+@inlined
+def rank_of(kept: Flags) -> int:
+    rank = 0
+    for a in range(kept.size - 1):
+        rank += kept[a]
     return rank
 
 
@@ -259,12 +304,13 @@ def save_factor(factor: Factor, factors: Factors, slot: int) -> None:
 
 @kernel
 def invert(factor: Factor, start: int, stop: int) -> None:
-    """Fill these columns of ``factor.inverse``."""
+    """Fill these columns of ``factor.inverse``, and make their ``reach`` exact."""
     for j in range(start, stop):
         column = factor.inverse[j]
         clear(column[: j + 1])
         column[j, 0] = 1.0
         back_solve(factor.upper, factor.kept, j + 1, column)
+        factor.reach[j] = rounding_level(0.0, column, factor.norms, j + 1) / EPSILON
 
 
 @kernel
@@ -288,22 +334,46 @@ def conditioning(factor: Factor, intercept: int) -> tuple[float, float]:
 def fill_basis(
     factor: Factor, start: int, stop: int, places: Ints, basis: Floats, slack: Floats
 ) -> None:
-    """Fill ``basis`` with X times the inverse, and ``slack`` with one minus each row's leverage.
+    """After `invert`, fill ``basis`` with X times the inverse, and ``slack`` with one minus each
+    row's leverage.
 
     Every element is right to its last bit, however ill-conditioned the design. ``places`` is
     scratch for the columns that are not zero, which for a large factor are few.
     """
-    zero = splat(0.0)
+    zero, p, inverse = splat(0.0), factor.kept.size - 1, factor.inverse
     for i in range(start, stop, LANES):
-        squares, count = (zero, zero), 0
-        for j in range(factor.kept.size - 1):
-            places[count] = j
-            count += set_bits(~(load(factor.columns, j, i) == 0.0)) != 0
-            column, value = factor.inverse[j], (zero, zero)
-            for k in places[:count]:
-                value = plus_multiple(value, at(column, k), load(factor.columns, k, i))
-            value = settled(value)
-            squares = plus_product(squares, value, value)
-            store(value[0], basis, j, i)
+        squares, size, count = (zero, zero), zero, 0
+        for j0 in range(0, p, 4):
+            for j in range(j0, min(j0 + 4, p)):
+                x, places[count] = load(factor.columns, j, i), j
+                count += set_bits(~(x == 0.0)) != 0
+                size = max(size, abs(x) * (1.0 / factor.norms[j]))
+            j1, j2, j3 = min(j0 + 1, p - 1), min(j0 + 2, p - 1), min(j0 + 3, p - 1)
+            s0, s1 = anchored(size * factor.reach[j0]), anchored(size * factor.reach[j1])
+            s2, s3 = anchored(size * factor.reach[j2]), anchored(size * factor.reach[j3])
+            starts = s0, s1, s2, s3
+            for place in places[:count]:
+                x, k = load(factor.columns, place, i), np.uint64(place)
+                s0 = plus_anchored(s0, at(inverse[j0], k), x)
+                s1 = plus_anchored(s1, at(inverse[j1], k), x)
+                s2 = plus_anchored(s2, at(inverse[j2], k), x)
+                s3 = plus_anchored(s3, at(inverse[j3], k), x)
+            totals = s0, s1, s2, s3
+            for t in range(4):
+                if j0 + t < p:
+                    value = released(totals[t], starts[t])
+                    squares = plus_product(squares, value, value)
+                    store(value[0], basis, j0 + t, i)
         rest = plus_product((splat(1.0), zero), squares, (-load(factor.weights, i), zero))
         store(rest[0] + rest[1], slack, i)
+
+
+@kernel
+def factor_rows(problems: Problems, j: int, response: Floats, factor: Factor) -> int:
+    """`load_design`, and if all is well factor it."""
+    n = load_design(problems, j, response, factor)
+    if n >= 0:
+        columns, rows = problems.columns + 1 - problems.intercept, locate(problems, j)[2]
+        fill_gram(factor, 0, columns, 0, rows, factor.upper)
+        decompose(factor, problems.intercept)
+    return n

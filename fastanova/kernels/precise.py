@@ -25,11 +25,13 @@ from .factorise import (
     add_products,
     condition,
     decompose,
+    factor_rows,
     fill_basis,
     fill_gram,
     invert,
-    load_design,
+    measure,
     new_factor,
+    rank_of,
     save_factor,
     solve_unshifted,
 )
@@ -136,7 +138,7 @@ def solve_response(
     square = (0.0, 0.0)
     for first in range(0, rows, CHUNK):
         last = min(first + CHUNK, rows)
-        add_products(factor, p + 1 - intercept, values, first, last, effects)
+        add_products(factor, 0, p + 1 - intercept, values, first, last, effects)
         square = plus(square, weighted_dot(factor.weights, values, values, first, last))
     total = at(effects, 0 if intercept else p)
     total_weight = inner(ones, ones, p) if centred else (factor.norms[p] ** 2, 0.0)
@@ -153,9 +155,8 @@ def solve_response(
     add_multiple(coef, (mean if constant else shift, 0.0), ones, p)
     solve_unshifted(factor, p, coef)
     level = rounding_level(norm, coef, factor.norms, p)
-    rank = 0
+    rank = rank_of(factor.kept)
     for k in range(p):
-        rank += factor.kept[k]
         estimable = factor.kept[k] and not factor.involved[k]
         refined[k] = coef[k, 0] * (factor.scales[k] / scale) if estimable else np.nan
     if want_residuals or residual < _RESUM_BELOW * level:
@@ -201,10 +202,7 @@ def _save_meat(
 ) -> None:
     """Store the root of the robust covariance of the effects, over the residual norm."""
     meat, p = sandwich.meat, factor.kept.size - 1
-    rank = 0
-    for k in range(p):
-        rank += factor.kept[k]
-    undefined = False
+    rank, undefined = rank_of(factor.kept), False
     for i in range(0, rows if sandwich.cov >= 2 else 0, LANES):
         undefined |= set_bits(load(sandwich.slack, i) < UNIT_LEVERAGE_SLACK) != 0
     # Residuals at the level of rounding must not hide a singular covariance, so first try
@@ -219,8 +217,10 @@ def _save_meat(
             store(where(abs(residual) > noise, score, 0.0), meat.weights, i)
             dropped |= set_bits((abs(residual) <= noise) & (score > 0.0))
         clear(meat.upper[p])
+        measure(meat, p, rows)
         fill_gram(meat, 0, p, 0, rows, meat.upper)
-        if decompose(meat, 0) < rank or not dropped:
+        decompose(meat, 0)
+        if rank_of(meat.kept) < rank or not dropped:
             break
         noise = 0.0
     for a in range(p):
@@ -278,12 +278,10 @@ def _fit_on_own_factors(
         j = responses[k]
         column, first, rows = locate(problems, j)
         copy_rows(problems.y, offset_of(problems.y, column, first), rows, response.values)
-        n = load_design(problems, j, response.values, factor)
+        n = factor_rows(problems, j, response.values, factor)
         if n < 0:
             results.status[j] = -n
             continue
-        fill_gram(factor, 0, problems.columns + 1 - intercept, 0, rows, factor.upper)
-        decompose(factor, intercept)
         save_factor(factor, factors, k)
         robust = sandwich is not None
         norm, level = solve_response(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .complete import Basis
+from .factorise import rank_of
 from .gram import add_gram, add_moments, combine, dot, factor_and_invert, reset, scatter
 from .jit import Floats, Ints, helper, kernel, padded, pair, scratch
 from .lanes import LANES, Lanes, fma, lane, load, low_bits, set_bits, splat, sqrt, store, where
@@ -279,9 +280,7 @@ def _fit_lanes(
     own_designs, centred, robust = panels.x.size > 0, basis.kept[p], cov != CLASSICAL
     downdated = not own_designs and problems.weights.response_step == 0
     bursts = _BURSTS_A_CHUNK * ((problems.bounds[1] + CHUNK - 1) // CHUNK) + 1 + 2 * robust
-    rank = 0
-    for a in range(p):
-        rank += basis.kept[a]
+    rank = rank_of(basis.kept)
 
     for origin in range(0, responses.size, LANES):
         plan_fetches(problems, responses, origin, bursts, panels)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..kernels.jit import Floats, scratch
 from ..kernels.lanes import LANES
 from ..kernels.views import copy_columns, view_of
-from ..runtime.tiles import map_tiles, tile_size
+from ..runtime.tiles import by_cost, map_tiles
 
 _PANEL_ROWS = 32
 
@@ -18,8 +18,7 @@ def as_rows(columns: NDArray[Any], missing: float = np.nan) -> Floats:
     view, out = view_of(columns), np.empty(columns.shape[::-1])
     map_tiles(
         lambda start, stop, work: copy_columns(view, missing, start, stop, *work, out),
-        len(out),
-        tile_size(0.5 * len(columns), LANES),
+        by_cost(len(out), 0.5 * len(columns), LANES),
         lambda: (scratch(LANES, dtype=np.int64), scratch(_PANEL_ROWS, LANES)),
     )
     return out

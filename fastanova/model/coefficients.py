@@ -8,8 +8,9 @@ from ..kernels import hypothesis, wald
 from ..kernels.jit import Flags, Floats
 from ..kernels.lanes import LANES
 from ..kernels.results import Factors
+from ..runtime.background import interruptibly
 from ..runtime.memory import output
-from ..runtime.tiles import interruptibly, map_tiles, tile_size
+from ..runtime.tiles import by_cost, map_tiles
 from .distributions import critical_t
 from .ftests import FTests, quiet
 from .stats import Stats
@@ -34,7 +35,7 @@ def estimable(factors: Factors, contrasts: Floats) -> tuple[hypothesis.Rows, Fla
 
 def fill_estimates(stats: Stats, contrasts: Floats, estimate: Floats, spread: Floats) -> None:
     """Without ``contrasts`` (k, p), the coefficients. ``spread`` may be empty."""
-    p, fits, count = len(stats.effects), stats.fits(), len(estimate)
+    fits, count = stats.fits(), len(estimate)
     rows = (
         estimable(stats.factors, contrasts)[0]
         if contrasts.size
@@ -44,10 +45,8 @@ def fill_estimates(stats: Stats, contrasts: Floats, estimate: Floats, spread: Fl
         lambda start, stop, work: wald.fill_estimates(
             fits, contrasts, rows, start, stop, work, estimate, spread
         ),
-        stats.count,
-        tile_size(2 + count * (0.5 + 0.2 * p), LANES),
+        by_cost(stats.count, 2 + count * stats.cost_of_a_row, LANES),
         lambda: wald.new_work(fits, count, 0, 1),
-        longest=stats.longest_block,
     )
 
 

@@ -15,7 +15,7 @@ from ..report.document import Document
 from ..report.frames import long_frame
 from ..runtime.tiles import tile_size
 from . import printing
-from .factoring import factor_design
+from .factoring import Factored
 from .fit import Fit
 from .fitting import fit_sample
 from .ftests import FTests, f_tests, quiet
@@ -66,7 +66,7 @@ def _is_nested(small: Fit, large: Fit) -> bool:
         joint = replace(sample, x=x, intercept=intercept)
         if sample.layout == "stacked":
             return fit_sample(joint, "classical").rank
-        return factor_design(joint.pooled())[0].kept[:-1].sum()
+        return Factored(joint.pooled()).estimable.sum()
 
     inner, outer = small._rows.sample, large._rows.sample
     x = [outer.x, inner.x]

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..design.sample import Sample
 from ..kernels import bases, checks
 from ..kernels.bases import Fitted
 from ..kernels.jit import Flags, Floats, Ints, scratch
@@ -13,9 +14,9 @@ from ..kernels.products import room_for_rounding
 from ..kernels.results import ALIASED
 from ..report.frames import long_frame
 from ..runtime.memory import require_memory
-from ..runtime.tiles import map_ranges, map_tiles, tile_size
+from ..runtime.tiles import by_cost, map_ranges, map_tiles
 from .distributions import chi_square_tail
-from .factoring import factor_design
+from .factoring import Factored
 from .fitting import fit_sample
 from .ftests import FTests, quiet
 from .parts import parts_of
@@ -53,11 +54,8 @@ def _new_refit(source: Rows) -> tuple[bases.Work, Fitted]:
     return bases.new_work(rows, p), bases.new_fitted(_ONE_SLOT, rows, p)
 
 
-def _refit_tile(source: Rows) -> int:
-    sample = source.sample
-    return tile_size(
-        1000 + sample.bounds[-1] / (sample.bounds.size - 1) * (5 + 0.3 * sample.width**2)
-    )
+def _refit_cost(sample: Sample) -> float:
+    return 1000 + sample.typical_rows * (5 + 0.3 * sample.width**2)
 
 
 def _is_complete(source: Rows) -> Flags:
@@ -98,7 +96,7 @@ def influence_in_rows(source: Rows) -> Influence:
             slack[~plain] = own.reshape(-1, shared.size)
         out[:, offsets[start] : offsets[stop]] = _influence(part, slack.ravel())
 
-    map_ranges(fill, stats.count, tile_size(4 * offsets[-1] / max(stats.count, 1) + 1))
+    map_ranges(fill, by_cost(stats.count, 4 * offsets[-1] / max(stats.count, 1) + 1))
     return Influence(*out)
 
 
@@ -142,7 +140,8 @@ def influence(fit: "Fit") -> Influence:
 
 def _diagnose_complete(source: Rows, responses: Ints, out: Floats) -> None:
     sample, stats, sources = source.sample, source.stats, source.sources
-    (factor, n), rows, p = factor_design(sample.pooled()), len(sample.y), sample.width
+    design, rows, p = Factored(sample.pooled()), len(sample.y), sample.width
+    factor, n = design.inverted, design.n
     shared = bases.new_fitted(_ONE_SLOT, rows, p).bases
     bases.save_basis(factor, rows, 0, bases.new_work(0, p), shared)
     fitted = stats.mean * factor.kept[p], stats.effects, stats.unit
@@ -158,8 +157,7 @@ def _diagnose_complete(source: Rows, responses: Ints, out: Floats) -> None:
         lambda start, stop, work: checks.diagnose_complete(
             problems, sources, responses[start:stop], fitted, shared, n, rank, *work, out, checksums
         ),
-        responses.size,
-        tile_size(rows * (0.3 + 0.03 * p), LANES),
+        by_cost(responses.size, rows * (0.3 + 0.03 * p), LANES),
         new_work,
     )
     source.require_unchanged(checksums)
@@ -183,8 +181,7 @@ def _statistics(source: Rows) -> Floats:
         lambda start, stop, work: checks.diagnose_own(
             problems, sources, others[start:stop], *work, out
         ),
-        others.size,
-        _refit_tile(source),
+        by_cost(others.size, _refit_cost(source.sample)),
         lambda: (*_new_refit(source), *_new_vectors(source)),
     )
     return out.T

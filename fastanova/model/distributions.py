@@ -10,7 +10,7 @@ from ..kernels import tails
 from ..kernels.jit import Floats
 from ..kernels.lanes import LANES
 from ..runtime.memory import output
-from ..runtime.tiles import map_ranges, map_tiles, tile_size
+from ..runtime.tiles import by_cost, map_ranges, map_tiles
 
 # A table pays for itself from about this many values for each pair of df.
 _VALUES_A_TABLE = 3000
@@ -28,7 +28,7 @@ def _tail_directly(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: 
         first, second = (df[start:stop] if df.size > 1 else df for df in dfs)
         tails.tail_directly(flat[start:stop], first, second, as_log, out[start:stop])
 
-    map_ranges(fill, flat.size, tile_size(100))
+    map_ranges(fill, by_cost(flat.size, 100))
     return out.reshape(ratio.shape)
 
 
@@ -68,7 +68,7 @@ def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool
         for row, table in tabled:
             tails.tail_from_table(ratio[row, start:stop], df, table, work, out[row, start:stop])
 
-    map_tiles(fill, m if tabled else 0, tile_size(3 * max(1, len(tabled)), 1024), tails.new_work)
+    map_tiles(fill, by_cost(m if tabled else 0, 3 * max(1, len(tabled)), 1024), tails.new_work)
     for row, df in enumerate(usual):
         if tables.get(df) is None:
             out[row] = _tail_directly(ratio[row], df1[row], df2, as_log)

@@ -1,6 +1,6 @@
 """Factor a design that responses share, and find its orthonormal basis."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -8,19 +8,22 @@ from ..design.responses import refuse_weights
 from ..kernels import factorise, results
 from ..kernels.complete import Basis
 from ..kernels.factorise import Factor
-from ..kernels.jit import Floats, padded, scratch
+from ..kernels.jit import Flags, Floats, padded, scratch
 from ..kernels.lanes import LANES
 from ..kernels.results import Factors
 from ..kernels.views import Problems
 from ..kernels.weighted import fill_inflation
-from ..runtime.tiles import interruptibly, map_ranges, map_tiles, tile_size
+from ..runtime.background import interruptibly
+from ..runtime.tiles import Tiling, by_cost, map_ranges, map_tiles, tile_size
 
 # Beyond this root of a variance inflation factor, coefficients need extra precision.
 _COLLINEARITY_LIMIT = 100.0
 # Beyond this, rounding a column could change the rank or make a response a perfect fit.
 _OFFSET_LIMIT = 1e10
 _MOST_GRAM_BYTES = 64e6
-_WIDE, _COLUMNS_A_TILE = 128, 16
+_WIDE, _COLUMNS_A_TILE = 64, 16
+_SMALL = 1e6  # rows times columns squared
+_NO_RESPONSE = np.zeros(0)
 
 
 def refusal(status: int) -> ValueError:
@@ -42,11 +45,10 @@ def _sum_gram(factor: Factor, columns: int) -> None:
             lambda start, stop: factorise.fill_gram(
                 factor, columns - stop, columns - start, 0, rows, factor.upper
             ),
-            columns,
-            size,
+            Tiling(columns, size),
         )
         return
-    size = tile_size(0.1 * columns * columns, factorise.CHUNK)
+    size = by_cost(rows, columns * (0.2 + 0.03 * columns), factorise.CHUNK).size
     size = max(size, padded(int(rows * factor.upper.nbytes / _MOST_GRAM_BYTES), factorise.CHUNK))
     if rows < 2 * size:
         factorise.fill_gram(factor, 0, columns, 0, rows, factor.upper)
@@ -56,55 +58,74 @@ def _sum_gram(factor: Factor, columns: int) -> None:
         lambda start, stop: factorise.fill_gram(
             factor, 0, columns, start, stop, parts[start // size]
         ),
-        rows,
-        size,
+        Tiling(rows, size),
     )
     for part in parts:
         factorise.add_gram(part, factor.upper)
 
 
-def factor_design(pooled: Problems) -> tuple[Factor, int]:
-    """The factor of the design on the rows that count, and their number."""
-    factor = factorise.new_factor(int(pooled.bounds[1]), pooled.columns)
+def _factor_in_steps(pooled: Problems, factor: Factor) -> int:
+    """``factorise.factor_rows``, on threads and with an ear for Ctrl-C."""
     cells = factor.weights.size * pooled.columns
-    n = interruptibly(lambda: factorise.load_design(pooled, 0, np.zeros(0), factor), 10 * cells)
-    if n < 0:
-        raise refusal(-n)
-    _sum_gram(factor, pooled.columns + 1 - pooled.intercept)
-    interruptibly(lambda: factorise.decompose(factor, pooled.intercept), 0.2 * pooled.columns**3)
-    map_ranges(
-        partial(factorise.invert, factor), pooled.columns, tile_size(0.05 * pooled.columns**2)
-    )
-    return factor, n
+    n = interruptibly(lambda: factorise.load_design(pooled, 0, _NO_RESPONSE, factor), 10 * cells)
+    if n >= 0:
+        _sum_gram(factor, pooled.columns + 1 - pooled.intercept)
+        interruptibly(
+            lambda: factorise.decompose(factor, pooled.intercept), 0.2 * pooled.columns**3
+        )
+    return n
 
 
-def suits_float64(factor: Factor, intercept: bool) -> bool:
-    """Whether effects in float64 give every coefficient and status."""
-    collinearity, offsets = factorise.conditioning(factor, int(intercept))
-    return (
-        bool(factor.kept[:-1].any())
-        and collinearity < _COLLINEARITY_LIMIT
-        and offsets < _OFFSET_LIMIT
-    )
+class Factored:
+    """The factor of a design on the ``n`` rows that count, and what follows from it."""
 
+    def __init__(self, pooled: Problems) -> None:
+        rows, self.p, self._intercept = int(pooled.bounds[1]), pooled.columns, pooled.intercept
+        self.factor = factor = factorise.new_factor(rows, self.p)
+        small = rows * self.p**2 < _SMALL
+        self.n: int = (
+            factorise.factor_rows(pooled, 0, _NO_RESPONSE, factor)
+            if small
+            else _factor_in_steps(pooled, factor)
+        )
+        if self.n < 0:
+            raise refusal(-self.n)
+        self.estimable: Flags = factor.kept[:-1]
+        self.saved = new_factors(1, self.p)
+        factorise.save_factor(factor, self.saved, 0)
 
-def orthonormalise(factor: Factor, shared: Factors, n: int, cov: int) -> tuple[Basis, Floats]:
-    """The basis, and one minus the leverage of each row."""
-    p, rows = factor.kept.size - 1, factor.weights.size
-    vectors, slack = scratch(padded(p + 1, 4), rows), np.empty(rows)
-    map_tiles(
-        lambda start, stop, places: factorise.fill_basis(
-            factor, start, stop, places, vectors, slack
-        ),
-        rows,
-        tile_size(0.2 * p * p, LANES),
-        lambda: scratch(p, dtype=np.int64),
-    )
-    vectors[p] = 1.0
-    inflation = np.empty(rows if cov != results.CLASSICAL else 0)
-    if inflation.size:
-        fill_inflation(cov, slack, n, int(factor.kept[:-1].sum()), inflation)
-    constant = shared.upper[0, p, :, 0].copy()
-    return Basis(
-        vectors, factor.weights, factor.kept, constant, inflation, float(factor.norms[p] ** 2), n
-    ), slack
+    @cached_property
+    def inverted(self) -> Factor:
+        map_ranges(partial(factorise.invert, self.factor), by_cost(self.p, 0.05 * self.p**2))
+        return self.factor
+
+    def suits_float64(self) -> bool:
+        """Whether effects in float64 give every coefficient and status."""
+        collinearity, offsets = factorise.conditioning(self.inverted, self._intercept)
+        conditioned = collinearity < _COLLINEARITY_LIMIT and offsets < _OFFSET_LIMIT
+        return conditioned and bool(np.count_nonzero(self.estimable))
+
+    @cached_property
+    def orthonormal(self) -> tuple[Floats, Floats]:
+        """The vectors of `basis`, and one minus the leverage of each row."""
+        factor, p, rows = self.inverted, self.p, self.factor.weights.size
+        vectors, slack = scratch(padded(p + 1, 4), rows), np.empty(rows)
+        map_tiles(
+            lambda start, stop, places: factorise.fill_basis(
+                factor, start, stop, places, vectors, slack
+            ),
+            by_cost(rows, 1 + p * (0.4 + 0.04 * p), LANES),
+            lambda: scratch(p, dtype=np.int64),
+        )
+        vectors[p] = 1.0
+        return vectors, slack
+
+    def basis(self, cov: int = results.CLASSICAL) -> Basis:
+        (vectors, slack), factor, p = self.orthonormal, self.factor, self.p
+        inflation = np.empty(slack.size if cov != results.CLASSICAL else 0)
+        if inflation.size:
+            fill_inflation(cov, slack, self.n, int(self.estimable.sum()), inflation)
+        constant, total_weight = self.saved.upper[0, p, :, 0].copy(), float(factor.norms[p]) ** 2
+        return Basis(
+            vectors, factor.weights, factor.kept, constant, inflation, total_weight, self.n
+        )

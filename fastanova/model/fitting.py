@@ -14,7 +14,7 @@ import numpy as np
 from ..design.sample import Sample
 from ..kernels import complete, precise, weighted
 from ..kernels.complete import Basis
-from ..kernels.factorise import Factor, new_factor, save_factor
+from ..kernels.factorise import Factor, new_factor
 from ..kernels.jit import Flags, Floats, Ints, Slots, padded, scratch
 from ..kernels.lanes import LANES
 from ..kernels.panels import Panels
@@ -28,8 +28,8 @@ from ..kernels.results import (
     new_results,
 )
 from ..runtime.memory import output, require_memory
-from ..runtime.tiles import map_tiles, tile_size
-from .factoring import factor_design, new_factors, orthonormalise, refusal, suits_float64
+from ..runtime.tiles import by_cost, map_tiles
+from .factoring import Factored, new_factors, refusal
 from .rows import checksums
 from .stats import Stats, no_triangles
 
@@ -43,6 +43,9 @@ _NOBODY = np.zeros(0, dtype=np.int64)
 class _Batch:
     """The results so far, and who has been down which route."""
 
+    base: Factors
+    factors: Factors
+
     def __init__(self, sample: Sample, cov: int) -> None:
         self.sample, self.problems, self.cov = sample, sample.problems(), cov
         self.p, self.m, self.rows = p, m, _ = sample.width, sample.count, sample.most_rows
@@ -53,7 +56,6 @@ class _Batch:
         )
         self.results = new_results(m, p, lambda shape, kind: output(*shape, dtype=kind))
         self.results.status.fill(0)
-        self.base = self.factors = new_factors(1, p)
         self.updated = self.shared = self.own = _NOBODY
         self.updates = self.meat = no_triangles()
         self.refined_meat = np.zeros((0, self.packed * self.robust))
@@ -82,8 +84,7 @@ class _Batch:
             lambda start, stop, work: complete.fit_complete(
                 self.problems, basis, start, stop, work, self.results
             ),
-            self.m,
-            tile_size(self.rows * (0.2 + 0.01 * self.p), multiple),
+            by_cost(self.m, self.rows * (0.2 + 0.01 * self.p), multiple),
             lambda: complete.new_panels(basis),
         )
 
@@ -113,14 +114,11 @@ class _Batch:
                 *triangles,
             )
 
-        typical_rows = self.sample.bounds[-1] / (self.sample.bounds.size - 1)
-        cost = 20 + typical_rows * (0.5 + 0.02 * self.packed)
+        cost = 20 + self.sample.typical_rows * (0.5 + 0.02 * self.packed)
         map_tiles(
             fit,
-            responses.size,
-            tile_size(cost, LANES),
+            by_cost(responses.size, cost, LANES),
             lambda: weighted.new_work(self.p, own_designs, self.robust),
-            longest=LANES * cost,
         )
 
     def _room_for_precise(self, responses: Ints) -> tuple[Floats, Floats]:
@@ -132,9 +130,7 @@ class _Batch:
         )
         return self.refined[used:], self.refined_meat[used:]
 
-    def fit_on_shared_factor(
-        self, factor: Factor, n: int, basis: tuple[Basis, Floats] | None
-    ) -> None:
+    def fit_on_shared_factor(self, design: Factored) -> None:
         responses = self.marked(NEEDS_PRECISION)
         if not responses.size:
             return
@@ -142,23 +138,22 @@ class _Batch:
 
         def new_work() -> tuple[precise.Response, precise.Sandwich | None]:
             sandwich = None
-            if self.robust and basis is not None:
-                sandwich = precise.new_sandwich(self.cov, basis[0].vectors, basis[1], self.p)
+            if self.robust:
+                sandwich = precise.new_sandwich(self.cov, *design.orthonormal, self.p)
             return precise.new_response(self.rows, self.p), sandwich
 
         map_tiles(
             lambda start, stop, work: precise.fit_on_shared_factor[self.robust](
                 self.problems,
-                factor,
-                n,
+                design.factor,
+                design.n,
                 responses[start:stop],
                 *work,
                 self.results,
                 refined[start:stop],
                 meat[start:stop],
             ),
-            responses.size,
-            tile_size(200 + self.rows * (2 + 0.2 * self.p)),
+            by_cost(responses.size, 200 + self.rows * (2 + 0.2 * self.p)),
             new_work,
         )
         self.shared = responses
@@ -198,7 +193,7 @@ class _Batch:
             )
 
         cost = 1000 + self.rows * p * (1 + 0.1 * p)
-        map_tiles(fit, responses.size, tile_size(cost), new_work, longest=cost)
+        map_tiles(fit, by_cost(responses.size, cost), new_work)
         worst = int(self.results.status[responses].max())
         if worst >= BAD_WEIGHT:
             raise refusal(worst)
@@ -261,25 +256,23 @@ class _Batch:
 
 def _fit_shared(batch: _Batch, precisely: bool) -> Stats:
     sample = batch.sample
-    factor, n = factor_design(sample.pooled())
-    save_factor(factor, batch.base, 0)
-    estimable = factor.kept[:-1]
+    design = Factored(batch.problems if sample.cell_weights is None else sample.pooled())
+    n, estimable = design.n, design.estimable
+    batch.base = batch.factors = design.saved
     many = batch.m >= complete.BLOCK
     long = batch.m >= _FEWEST_LONG and batch.rows >= _LONG_ROWS
-    fast = (many or long) and not precisely and suits_float64(factor, sample.intercept)
-    basis = orthonormalise(factor, batch.base, n, batch.cov) if fast or batch.robust else None
-    if not fast or basis is None:
+    if precisely or not ((many or long) and design.suits_float64()):
         batch.skip_fast_routes(NEEDS_PRECISION if sample.cell_weights is None else NEEDS_OWN_FACTOR)
     elif batch.robust or sample.cell_weights is not None or not many:
-        batch.fit_lanes(basis[0], batch.everyone)
+        batch.fit_lanes(design.basis(batch.cov), batch.everyone)
     else:
-        batch.fit_complete(basis[0])
+        batch.fit_complete(basis := design.basis())
         if np.count_nonzero(batch.results.status):
             batch.results.n.fill(n)
-            batch.fit_lanes(basis[0], batch.marked(NEEDS_OWN_FACTOR))
-    batch.fit_on_shared_factor(factor, n, basis)
+            batch.fit_lanes(basis, batch.marked(NEEDS_OWN_FACTOR))
+    batch.fit_on_shared_factor(design)
     batch.fit_on_own_factors(estimable)
-    if not estimable.all():
+    if np.count_nonzero(estimable) < batch.p:
         batch.results.status[:] |= ALIASED
     all_complete = not (batch.updated.size or batch.shared.size or batch.own.size)
     counts = np.array([n], dtype=np.int32) if all_complete else batch.results.n
@@ -289,7 +282,8 @@ def _fit_shared(batch: _Batch, precisely: bool) -> Stats:
 def _fit_separate(batch: _Batch, estimable: Flags | None) -> Stats:
     """Stacked designs and groups. Factor 0 is the identity, so an update is a whole factor."""
     sample, p = batch.sample, batch.p
-    base, every = batch.base, np.ones(p, dtype=np.bool_)
+    base, every = new_factors(1, p), np.ones(p, dtype=np.bool_)
+    batch.base = batch.factors = base
     base.upper[0, :p, :, 0] = np.eye(p)
     base.upper[0, p, 0, 0] = base.kept[0, p] = sample.intercept
     base.kept[0, :p] = True
@@ -318,7 +312,7 @@ def _fit_separate(batch: _Batch, estimable: Flags | None) -> Stats:
         return batch.stats(every, batch.results.n)
     if estimable is None:
         some_full_rank = (batch.results.status == 0).any()
-        estimable = every if some_full_rank else factor_design(sample.pooled())[0].kept[:-1]
+        estimable = every if some_full_rank else Factored(sample.pooled()).estimable
     batch.fit_on_own_factors(estimable)
     return batch.stats(estimable, batch.results.n)
 

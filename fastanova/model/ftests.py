@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..kernels.jit import Floats
 from ..kernels.results import CONSTANT, NON_FINITE
 from ..runtime.memory import output
-from ..runtime.tiles import map_ranges, tile_size
+from ..runtime.tiles import by_cost, map_ranges
 from .distributions import neg_log10_tail, upper_tail
 from .squares import Sums
 from .stats import Stats
@@ -45,7 +45,7 @@ class FTests:
             with quiet():
                 np.multiply(self.ratio[:, part], df_resid / df, out=out[:, part])
 
-        map_ranges(fill, out.shape[1], tile_size(1 + len(out)))
+        map_ranges(fill, by_cost(out.shape[1], 1 + len(out)))
         return out
 
     @cached_property

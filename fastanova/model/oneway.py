@@ -14,7 +14,7 @@ from ..kernels.jit import Floats, Slots
 from ..kernels.lanes import LANES
 from ..kernels.views import view_of
 from ..runtime.slabs import map_slabs
-from ..runtime.tiles import map_tiles, tile_size
+from ..runtime.tiles import Tiling, map_tiles, tile_size
 from .axis import Axis
 from .ftests import FTests
 from .status import warn_of
@@ -30,8 +30,7 @@ def _compare(
         lambda start, stop, work: kernels.compare_groups(
             view, codes, welch, start, stop, work, out, status
         ),
-        count,
-        tile,
+        Tiling(count, tile),
         lambda: kernels.new_work(levels),
     )
     return out, status

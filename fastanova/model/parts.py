@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from ..design.sample import Sample
 from ..kernels import bases
 from ..kernels.bases import Fitted
-from ..kernels.factorise import Factor
 from ..kernels.jit import Flags, Floats, Ints
-from ..runtime.tiles import map_tiles, tile_size
-from .factoring import factor_design
+from ..runtime.tiles import by_cost, map_tiles
+from .factoring import Factored
 from .rows import Rows
 
 _BLOCK_CELLS = 1 << 21
@@ -88,8 +87,8 @@ class Part:
         )
 
     @cached_property
-    def factor(self) -> tuple[Factor, int]:
-        return factor_design(self.sample(slice(0, 0)).pooled())
+    def design(self) -> Factored:
+        return Factored(self.sample(slice(0, 0)).pooled())
 
     @cached_property
     def block_size(self) -> int:
@@ -98,7 +97,8 @@ class Part:
         return max(1, int(_BLOCK_CELLS / cells))
 
     def fitted(self, members: Any) -> Fitted:
-        sample, own, (factor, n) = self.sample(members), self.own[members], self.factor
+        sample, own = self.sample(members), self.own[members]
+        factor, n = self.design.inverted, self.design.n
         (rows, count), p, problems = sample.y.shape, self.width, sample.problems()
         out = bases.new_fitted(np.cumsum(own) * own, rows, p)
         bases.save_basis(factor, rows, 0, bases.new_work(0, p), out.bases)
@@ -106,8 +106,7 @@ class Part:
             lambda start, stop, work: bases.fill_fitted(
                 problems, factor, n, start, stop, work, out
             ),
-            count,
-            tile_size(300 + rows * (2 + p * (0.5 + 0.3 * p * own.mean()))),
+            by_cost(count, 300 + rows * (2 + p * (0.5 + 0.3 * p * own.mean()))),
             lambda: bases.new_work(rows, p),
         )
         return out

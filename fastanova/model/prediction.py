@@ -9,10 +9,10 @@ from ..design import gate
 from ..design.columns import require_finite
 from ..design.inputs import Table, as_numbers, is_pandas, numbers_of, require_same_index
 from ..design.responses import read_weights
-from ..design.terms import Design
+from ..design.terms import Design, numbered
 from ..kernels.jit import Floats
 from ..runtime.memory import require_memory
-from ..runtime.tiles import map_ranges, tile_size
+from ..runtime.tiles import Tiling, map_ranges, tile_size
 from .coefficients import fill_estimates
 from .distributions import critical_t
 from .ftests import quiet
@@ -43,8 +43,8 @@ def _is_table(design: Design, new: Any) -> bool:
     if design.recipe is not None or isinstance(new, Mapping):
         return True
     names = list(getattr(new, "column_names", getattr(new, "columns", ())))
-    numbered = design.term_names == tuple(f"x{k + 1}" for k in range(len(design.terms)))
-    return bool(names) and (not numbered or set(design.term_names) <= set(names))
+    unnamed = design.term_names == numbered(len(design.terms))
+    return bool(names) and (not unnamed or set(design.term_names) <= set(names))
 
 
 def _as_table(design: Design, new: Any) -> Table:
@@ -113,7 +113,7 @@ def at_rows(fit: "Fit", rows: Floats, with_errors: bool) -> tuple[Floats, Floats
     def fill(start: int, stop: int) -> None:
         fill_estimates(stats, rows[start:stop], means[start:stop], errors[start:stop])
 
-    map_ranges(fill, count, max(256, tile_size(30 + 3 * p * p)))
+    map_ranges(fill, Tiling(count, max(256, tile_size(30 + 3 * p * p))))
     errors *= stats.error_scale
     return means, errors
 

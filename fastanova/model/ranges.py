@@ -15,7 +15,7 @@ from ..kernels import ranges
 from ..kernels.jit import Floats, Ints
 from ..kernels.pieces import NODES, NODES_TO_POWERS
 from ..kernels.ranges import KNEE, PIECES
-from ..runtime.tiles import map_ranges, tile_size
+from ..runtime.tiles import by_cost, map_ranges
 from .distributions import critical_t, upper_tail
 
 _SHARES = (np.arange(PIECES)[:, None] + (1 + NODES) / 2) / PIECES
@@ -36,7 +36,7 @@ def _look_up(x: Floats, powers: Floats, tables: Ints = _ONE_TABLE) -> Floats:
         own = tables[start:stop] if tables.size > 1 else tables
         ranges.look_up(flat[start:stop], powers, own, out[start:stop])
 
-    map_ranges(fill, x.size, tile_size(3))
+    map_ranges(fill, by_cost(x.size, 3))
     return out.reshape(x.shape)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Floats, Ints
 from ..kernels.triangle import EPSILON, EXACT_BELOW
-from ..runtime.tiles import map_ranges, tile_size
+from ..runtime.tiles import by_cost, map_ranges
 from .ftests import FTests, quiet
 from .rows import Rows
 from .tables import Test
@@ -54,7 +54,7 @@ def _split_all(source: Rows, codes: Ints | None) -> Floats:
         with quiet():
             found[:, start:stop] = _split(source.take(index, stats.take(index)), codes)
 
-    map_ranges(fill, stats.count, tile_size(sample.bounds[-1] / (sample.bounds.size - 1) * 4))
+    map_ranges(fill, by_cost(stats.count, 4 * sample.typical_rows))
     return found
 
 

@@ -16,7 +16,7 @@ from ..kernels.precise import new_response
 from ..kernels.views import view_of
 from ..runtime.memory import require_memory
 from ..runtime.slabs import Slabs, is_mapped, slab_width
-from ..runtime.tiles import map_ranges, map_tiles, tile_size
+from ..runtime.tiles import by_cost, map_ranges, map_tiles
 from .stats import Stats
 
 _PANEL_ROWS = 128
@@ -33,8 +33,7 @@ def checksums(sample: Sample, sources: Ints) -> NDArray[np.uint32]:
 
     map_tiles(
         add,
-        sources.size if views else 0,
-        tile_size(0.5 * rows * max(len(views), 1), LANES),
+        by_cost(sources.size if views else 0, 0.5 * rows * max(len(views), 1), LANES),
         lambda: (scratch(LANES, dtype=np.int64), scratch(_PANEL_ROWS, LANES)),
     )
     return totals
@@ -128,8 +127,7 @@ class Rows:
             lambda start, stop, work: kernels.fill_residuals(
                 problems, fits, sources, exact, as_fitted, start, stop, *work, offsets, out
             ),
-            sources.size,
-            tile_size(100 + out.size / max(sources.size, 1) * (1 + 0.2 * p)),
+            by_cost(sources.size, 100 + out.size / max(sources.size, 1) * (1 + 0.2 * p)),
             lambda: (scratch(p, padded(rows, LANES)), new_response(rows, p)),
         )
         return out
@@ -202,7 +200,7 @@ class Rows:
             np.log(weights, out=weights, where=weights > 0)
             sums[start:stop] = np.add.reduceat(weights, part.offsets(part.sources)[:-1])
 
-        map_ranges(add, count, tile_size(2 * sample.bounds[-1] / (sample.bounds.size - 1)))
+        map_ranges(add, by_cost(count, 2 * sample.typical_rows))
         return sums
 
     def levels_present(self, factors: list[Variable]) -> list[Flags]:

@@ -10,7 +10,7 @@ from ..kernels.complete import BLOCK
 from ..kernels.jit import Flags
 from ..runtime import executors
 from ..runtime.slabs import map_slabs
-from .factoring import factor_design
+from .factoring import Factored
 from .fitting import fit_sample, require_cov
 from .stats import Stats, concatenate
 
@@ -44,7 +44,7 @@ def fit_anywhere(sample: Sample, cov: str) -> Stats:
         return fit_sample(sample, cov)
     if sample.layout == "grouped":
         bounds = executors.piece_bounds(sample.bounds.size - 1, BLOCK)
-        shared = cov, factor_design(sample.pooled())[0].kept[:-1]
+        shared = cov, Factored(sample.pooled()).estimable
         pieces = ((_groups_between(sample, *bound),) for bound in bounds)
         return concatenate(list(executors.spread(_fit_groups, shared, pieces, len(bounds))))
     stacked = sample.layout == "stacked"

@@ -12,8 +12,9 @@ from ..kernels import hypothesis, wald
 from ..kernels.hypothesis import ADJUSTED, LATER, Questions
 from ..kernels.jit import Floats, Ints
 from ..kernels.lanes import LANES
+from ..runtime.background import interruptibly
 from ..runtime.memory import output
-from ..runtime.tiles import interruptibly, map_ranges, map_tiles, tile_size
+from ..runtime.tiles import by_cost, map_ranges, map_tiles
 from .rows import Rows
 from .stats import Stats, no_triangles
 
@@ -49,10 +50,8 @@ def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) ->
         lambda start, stop, work: wald.answer(
             fits, questions, rows, robust, start, stop, work, values, own_ranks
         ),
-        m,
-        tile_size(10 + p * (1 + count * (1 + 0.05 * p)), LANES),
+        by_cost(m, 10 + p + 2 * count * stats.cost_of_a_row, LANES),
         lambda: wald.new_work(fits, most, terms, size),
-        longest=stats.longest_block,
     )
     df = np.bincount(rows.owners[rows.owners >= 0], minlength=terms)[:, None]
     return Sums(
@@ -76,8 +75,7 @@ def in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums:
         lambda start, stop: wald.sum_effects(
             stats.effects, stats.unit, bounds, start, stop, values
         ),
-        stats.count,
-        tile_size(0.5 + len(stats.effects) * 0.7, LANES),
+        by_cost(stats.count, 0.5 + len(stats.effects) * 0.7, LANES),
     )
     ranks = np.zeros((len(stats.effects) + 1, len(stats.factors.kept)), dtype=np.int64)
     np.cumsum(stats.factors.kept.T[:-1], axis=0, out=ranks[1:])

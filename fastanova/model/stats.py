@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ..kernels import results
 from ..kernels.jit import Flags, Floats, Ints, Slots
-from ..kernels.lanes import LANES
 from ..kernels.results import Factors
 from ..kernels.wald import Fits
 
@@ -155,9 +154,11 @@ class Stats:
         return squares
 
     @property
-    def longest_block(self) -> float:
-        """Roughly the nanoseconds to solve with the factors of one vector of responses."""
-        return 0.2 * LANES * len(self.effects) ** 3
+    def cost_of_a_row(self) -> float:
+        """Roughly the nanoseconds to apply one row of ``kernels.hypothesis`` to a response."""
+        p, own_share = len(self.effects), (len(self.factors.kept) - 1) / max(self.count, 1)
+        triangles = (self.updates.size > 0) + self.robust
+        return 0.5 + p * (0.1 + p * (0.03 * triangles + 0.3 * own_share))
 
     def per_factor(self, values: NDArray[Any]) -> NDArray[Any]:
         """Spread a last axis of factors over the responses, or keep one entry if they agree."""

@@ -1,7 +1,6 @@
 """How a degenerate response is marked, and the one warning that counts them."""
 
 import enum
-import functools
 import sys
 import warnings
 from collections.abc import Iterator
@@ -88,7 +87,7 @@ def warn(message: str) -> None:
     if _silent.get():
         return
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, functools.__file__)):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FitWarning, stacklevel=level)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..design.gate import numeric_design
 from ..design.inputs import as_numbers
 from ..design.responses import MOST_ROWS
+from ..design.terms import numeric_design
 from ..kernels.results import ALIASED, CONSTANT, NO_RESIDUAL_DF, PERFECT_FIT
 from ..kernels.triangle import EPSILON, EXACT_BELOW
 from .axis import Axis
@@ -92,4 +92,4 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
     )
     warn_of(stats.status)
     axis = Axis(n.size, np.array(["y"], dtype=object) if single else None, single)
-    return Fit(numeric_design(["x"], intercept=True), stats, axis, None, "classical")
+    return Fit(numeric_design(("x",), intercept=True), stats, axis, None, "classical")

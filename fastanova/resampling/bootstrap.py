@@ -20,9 +20,9 @@ from ..report.document import Displayed, Document
 from ..report.frames import long_frame
 from ..runtime import executors
 from ..runtime.memory import require_memory
+from ..runtime.progress import progress_over
 from ..runtime.seeds import root_key
 from ..runtime.slabs import slab_width
-from ..runtime.tiles import progress_over
 from .inputs import read_labels, read_resamples, require_fit
 from .refitting import Options, Refitter, Summaries
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.gate import numeric_design
 from ..design.sample import Sample
+from ..design.terms import numeric_design
 from ..kernels import refits
 from ..kernels.draws import GENERATORS
 from ..kernels.jit import Flags, Floats, padded
@@ -20,7 +20,7 @@ from ..model.axis import Axis
 from ..model.fit import Fit
 from ..model.fitting import fit_sample
 from ..model.parts import Part
-from ..runtime.tiles import map_tiles
+from ..runtime.tiles import Tiling, map_tiles
 
 _WIDEST_RANGE = 1e4
 
@@ -49,7 +49,7 @@ def refit_whole(
     """One response's coefficients, sigma² and R² in each resample, then its standard errors."""
     sample, p = part.sample(slice(member, member + 1)), part.width
     weights = part.weights if sample.cell_weights is None else sample.cell_weights[:, 0]
-    design = numeric_design([f"x{k}" for k in range(p - part.intercept)], part.intercept)
+    design = numeric_design(p - part.intercept, part.intercept)
     out = np.empty((2 * p + 2, total))
 
     def run(first: int, last: int, work: refits.Work) -> None:
@@ -70,5 +70,5 @@ def refit_whole(
             fit = Fit(design, stats, Axis(count, None, False), None, cov)
             out[:, start : start + count] = np.vstack([fit.coef, fit.sigma2, fit.r2, fit.se])
 
-    map_tiles(run, -(-total // length), 1, lambda: refits.new_work(scheme, 1, 0))
+    map_tiles(run, Tiling(-(-total // length), 1), lambda: refits.new_work(scheme, 1, 0))
     return out

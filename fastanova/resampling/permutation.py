@@ -17,8 +17,8 @@ from ..report import layouts, plots
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
 from ..runtime.memory import require_memory
+from ..runtime.progress import progress_over
 from ..runtime.seeds import root_key
-from ..runtime.tiles import progress_over
 from . import shuffling
 from .inputs import codes_in, read_labels, read_resamples, require_fit, run_bounds
 from .shuffling import Shuffler

@@ -16,8 +16,9 @@ from ..model.fitting import COVARIANCES
 from ..model.ftests import quiet
 from ..model.parts import Part
 from ..runtime import executors
+from ..runtime.cancelling import raise_if_cancelled
 from ..runtime.seeds import Stream
-from ..runtime.tiles import collect_tiles, map_tiles, raise_if_cancelled, tile_size
+from ..runtime.tiles import Tiling, by_cost, collect_tiles, map_tiles
 from .extremes import has_giant, is_extreme, refit_whole
 from .inputs import RESERVED_A_ROW, codes_in, run_bounds
 
@@ -143,8 +144,10 @@ class Refitter:
 
         map_tiles(
             run,
-            -(-total // length),
-            tile_size(length * (count * self._cost(others.size / count) + scheme.unit_of.size)),
+            by_cost(
+                -(-total // length),
+                length * (count * self._cost(others.size / count) + scheme.unit_of.size),
+            ),
             lambda: refits.new_work(scheme, self.part.width, errors.members.size),
             RESERVED_A_ROW * scheme.unit_of.size,
         )
@@ -217,7 +220,9 @@ class Refitter:
                 found.append(Summaries(self.part.positions[members], out, scales, kept))
             return found
 
-        tiles = collect_tiles(run, -(-count // size), 1, lambda: self.new_draws(min(size, count)))
+        tiles = collect_tiles(
+            run, Tiling(-(-count // size), 1), lambda: self.new_draws(min(size, count))
+        )
         return [found for tile in tiles for found in tile]
 
     def _run_block(self, members: slice, estimates: Floats, draws: Floats) -> tuple[Floats, Floats]:
@@ -252,8 +257,7 @@ class Refitter:
             lambda start, stop, work: intervals.summarise(
                 *given, strata, deleted, start, stop, work, out
             ),
-            count,
-            tile_size(self.statistics * (options.resamples + part.rows.size)),
+            by_cost(count, self.statistics * (options.resamples + part.rows.size)),
             lambda: intervals.new_work(draws.shape[2], p, fitted.residuals.shape[1] * corrected),
         )
         return out, scales

@@ -14,8 +14,9 @@ from ..kernels.results import CLASSICAL
 from ..model.parts import Part
 from ..model.replicates import row_codes
 from ..runtime import executors
+from ..runtime.cancelling import raise_if_cancelled
 from ..runtime.seeds import Stream
-from ..runtime.tiles import map_ranges, map_tiles, raise_if_cancelled, tile_size
+from ..runtime.tiles import by_cost, map_ranges, map_tiles
 from .inputs import RESERVED_A_ROW, run_bounds
 
 _STREAM_LENGTH, _STREAM_CELLS = 128, 1 << 20
@@ -118,9 +119,7 @@ class Shuffler:
         positions = part.positions[members]
         observed = self.shares[positions], self.df[positions], self.df_resid[positions]
         key = self.key + b"%d" % part.segment
-        block = _Block(
-            part.alone(members), plan, question, observed, key, length, tile_size(each * length)
-        )
+        block = _Block(part.alone(members), plan, question, observed, key, length, each * length)
         bounds = executors.piece_bounds(maxima.shape[1], length)
         pieces = (
             (start, np.ascontiguousarray(maxima[:, start:stop]), shares.size > 0)
@@ -144,7 +143,7 @@ class _Block:
     observed: tuple[Floats, Ints, Ints]
     key: bytes
     length: int
-    streams_a_tile: int
+    cost_of_a_stream: float
 
     def count(self, origin: int, maxima: Floats, keep: bool) -> tuple[Ints, Floats, Floats]:
         """Go on from arrangement ``origin``, for as many as there are ``maxima``."""
@@ -163,8 +162,7 @@ class _Block:
             lambda start, stop: permutations.reduce_residuals(
                 fitted, question, rows, start, stop, observed
             ),
-            df.size,
-            tile_size(200 + 2 * rows, TALL),
+            by_cost(df.size, 200 + 2 * rows, TALL),
         )
         kept, works = np.empty(total * keep), []
 
@@ -182,5 +180,10 @@ class _Block:
                     fitted, question, observed, self.plan, state, *places, maxima, work, kept
                 )
 
-        map_tiles(run, -(-total // length), self.streams_a_tile, new_work, RESERVED_A_ROW * rows)
+        map_tiles(
+            run,
+            by_cost(-(-total // length), self.cost_of_a_stream),
+            new_work,
+            RESERVED_A_ROW * rows,
+        )
         return np.sum([work.counts for work in works], axis=0), maxima, kept

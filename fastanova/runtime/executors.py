@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from . import settings
+from .cancelling import on_one_thread, within_a_tile
 from .memory import keeping_freed_memory
-from .tiles import Progress, on_one_thread, within_a_tile
+from .progress import Progress
 
 Result = TypeVar("Result")
 

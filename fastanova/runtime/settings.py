@@ -7,16 +7,18 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class Settings:
-    threads: int
+class Settings(NamedTuple):
+    chosen_threads: int | None
     memory: int
     progress: bool | None
     executor: Any
+
+    @property
+    def threads(self) -> int:
+        return self.chosen_threads or _default_threads()
 
 
 _defaults: dict[str, Any] = {}
@@ -36,8 +38,7 @@ def _default_threads() -> int:
 
 def current() -> Settings:
     chosen = _defaults | (_overrides.get() or {})
-    threads = chosen.get("threads") or _default_threads()
-    executor = chosen.get("executor", False)
+    threads, executor = chosen.get("threads"), chosen.get("executor", False)
     memory = chosen.get("memory", _DEFAULT_MEMORY)
     return Settings(
         threads, memory, chosen.get("progress"), None if executor is False else executor

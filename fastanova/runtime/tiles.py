@@ -1,113 +1,86 @@
-"""Run a task over tiles of a range, on threads that last for the one call.
+"""Run a task over tiles of a range, on threads.
 
-A pool that outlived the call would hang after a fork, and Numba's own parallel layers
-abort under concurrent callers or a fork. Tiles depend only on the size of the job, so the
-settings never change a result, and are short, so that Ctrl-C is soon heard.
+Tiles depend only on the size of the job, so the settings never change a result, and are short,
+so that Ctrl-C is soon heard.
 """
 
-import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
-from traceback import walk_stack
-from typing import Any, TypeVar
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple, TypeVar
 
 from . import settings
+from .background import in_background, interruptibly, result_of
+from .cancelling import Cancelled, on_one_thread, raise_if_cancelled, within_a_tile
+from .progress import Progress
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 
-_TILE_NANOSECONDS = 400_000
-_LONGEST_UNHEARD = 1e8
-_QUIET_SECONDS = 2.0
-_cancelled: ContextVar[threading.Event | None] = ContextVar("fastanova_cancelled", default=None)
+# A tile's nanoseconds. The shortest just repays starting a thread.
+_SHORTEST, _LONGEST = 60_000, 400_000
+_TILES_A_SHORT_JOB = 8
 
 
-class _Cancelled(Exception):
-    """Another thread of this job has failed, or been interrupted."""
+class Tiling(NamedTuple):
+    """``total`` items in tiles of ``size``, each taking about ``nanoseconds``, if that is known.
+
+    A remainder joins the last tile, unless it has the ``least`` for a tile of its own.
+    """
+
+    total: int
+    size: int
+    least: int | None = None
+    nanoseconds: float = 0.0
+
+    @property
+    def tiles(self) -> int:
+        return max(1, (self.total - (self.least or self.size)) // self.size + 1)
+
+    def bounds(self, tile: int) -> tuple[int, int]:
+        start = tile * self.size
+        return start, start + self.size if tile + 1 < self.tiles else self.total
 
 
-def within_a_tile() -> bool:
-    return _cancelled.get() is not None
-
-
-@contextmanager
-def on_one_thread(cancelled: threading.Event | None = None) -> Iterator[None]:
-    token = _cancelled.set(cancelled or threading.Event())
-    try:
-        yield
-    finally:
-        _cancelled.reset(token)
-
-
-def raise_if_cancelled() -> None:
-    """For a tile that cannot be short, between its steps."""
-    cancelled = _cancelled.get()
-    if cancelled is not None and cancelled.is_set():
-        raise _Cancelled
-
-
-def tile_size(nanoseconds_each: float, multiple: int = 1) -> int:
+def tile_size(nanoseconds_each: float, multiple: int = 1, nanoseconds: float = _LONGEST) -> int:
     """How many items make a tile, given a rough cost for one."""
-    return max(1, round(_TILE_NANOSECONDS / nanoseconds_each / multiple)) * multiple
+    return max(1, round(nanoseconds / nanoseconds_each / multiple)) * multiple
+
+
+def by_cost(total: int, nanoseconds_each: float, multiple: int = 1) -> Tiling:
+    """Tiles of at least ``multiple`` items, which are shorter where the whole job is."""
+    whole = total * nanoseconds_each
+    if whole < 2 * _SHORTEST:
+        return Tiling(total, total + 1)
+    wanted = min(_LONGEST, max(_SHORTEST, whole / _TILES_A_SHORT_JOB))
+    size = tile_size(nanoseconds_each, multiple, wanted)
+    return Tiling(total, size, multiple, min(total, size) * nanoseconds_each)
 
 
 def _bytes_in(work: Any) -> int:
     return sum(map(_bytes_in, work)) if isinstance(work, tuple) else getattr(work, "nbytes", 0)
 
 
-class Progress:
-    """A bar that appears only once the job has proved slow."""
-
-    def __init__(self, total: int) -> None:
-        wanted = False if within_a_tile() or total < 2 else settings.current().progress
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        self.due = time.monotonic() + _QUIET_SECONDS
-        self.wanted = watched if wanted is None else wanted
-        self.total = total
-        self.bar: Any = None
-
-    def show(self, done: int) -> None:
-        if self.bar is not None:
-            self.bar.update(done - self.bar.n)
-        elif self.wanted and time.monotonic() > self.due:
-            from tqdm.auto import tqdm
-
-            self.bar = tqdm(total=self.total, initial=done, unit="tile", leave=False)
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
-
-
 def map_tiles(
     task: Callable[[int, int, Work], object],
-    count: int,
-    size: int,
+    tiling: Tiling,
     new_work: Callable[[], Work],
     room: int = 0,
-    longest: float = 0.0,
 ) -> None:
     """Call ``task(start, stop, work)`` for each tile. Each thread has its own ``work``.
 
-    The last tile takes the remainder, so no tile of several is shorter than ``size``.
-    ``room`` is about the bytes that a tile allocates for itself. Where even the smallest
-    tile can be slow, ``longest`` is about its nanoseconds.
+    ``room`` is about the bytes that a tile allocates for itself.
     """
-    if count == 0:
+    if tiling.total == 0:
         return
-    work = new_work()
-    tiles = count // size
-    if tiles < 2:
-        interruptibly(lambda: task(0, count, work), longest)
+    work, tiles = new_work(), tiling.tiles
+    if tiles == 1:
+        interruptibly(lambda: task(0, tiling.total, work), tiling.nanoseconds)
         return
     if within_a_tile():  # the threads are already busy
         for tile in range(tiles):
             raise_if_cancelled()
-            task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
+            task(*tiling.bounds(tile), work)
         return
     chosen = settings.current()
     threads = min(chosen.threads, tiles, max(1, chosen.memory // max(1, room + _bytes_in(work))))
@@ -122,36 +95,31 @@ def map_tiles(
                         tile = next(waiting, None)
                     if tile is None:
                         return
-                    task(tile * size, count if tile == tiles - 1 else (tile + 1) * size, work)
+                    task(*tiling.bounds(tile), work)
                     if report:
                         progress.show(tile + 1)
-        except _Cancelled:
+        except Cancelled:
             pass
         except BaseException:
             cancelled.set()  # an error or an interrupt stops the other threads too
             raise
 
     def drain_on_all_threads() -> None:
-        with ThreadPoolExecutor(threads) as pool:
-            helpers = [pool.submit(lambda: drain(new_work(), False)) for _ in range(threads - 1)]
-            try:
-                drain(work, True)
-                for helper in helpers:
-                    helper.result()
-            finally:
-                cancelled.set()
-                progress.close()
+        with ExitStack() as finishing:
+            finishing.callback(progress.close)
+            for _ in range(threads - 1):
+                finishing.callback(result_of, in_background(lambda: drain(new_work(), False)))
+            drain(work, True)
 
     try:
-        interruptibly(drain_on_all_threads, longest)
+        interruptibly(drain_on_all_threads, tiling.nanoseconds)
     finally:
         cancelled.set()
 
 
 def collect_tiles(
     task: Callable[[int, int, Work], Result],
-    count: int,
-    size: int,
+    tiling: Tiling,
     new_work: Callable[[], Work],
     room: int = 0,
 ) -> list[Result]:
@@ -161,43 +129,13 @@ def collect_tiles(
     def keep(start: int, stop: int, work: Work) -> None:
         results[start] = task(start, stop, work)
 
-    map_tiles(keep, count, size, new_work, room)
+    map_tiles(keep, tiling, new_work, room)
     return [results[start] for start in sorted(results)]
 
 
-def interruptibly(task: Callable[[], Result], nanoseconds: float) -> Result:
-    """Run a long step that cannot be split. After Ctrl-C it ends by itself, unheeded."""
-    if nanoseconds < _LONGEST_UNHEARD:
-        return task()
-    outcome: Future[Result] = Future()
-    held: list[dict[str, Any]] = []
-
-    def run() -> None:
-        try:
-            outcome.set_result(task())
-        except BaseException as error:
-            outcome.set_exception(error)
-        held.clear()
-
-    try:
-        threading.Thread(target=run, daemon=True).start()
-        return outcome.result()
-    finally:
-        if not outcome.done():  # it goes on using the callers' arrays, by their bare addresses
-            held.extend(dict(frame.f_locals) for frame, _ in walk_stack(sys._getframe(1)))
-
-
-def progress_over(steps: Sequence[Result]) -> Iterator[Result]:
-    """Steps that must go in order, each with tiles of its own, under one bar."""
-    progress = Progress(len(steps))
-    try:
-        for done, step in enumerate(steps):
-            progress.show(done)
-            yield step
-    finally:
-        progress.close()
-
-
-def map_ranges(task: Callable[[int, int], object], count: int, size: int) -> None:
+def map_ranges(task: Callable[[int, int], object], tiling: Tiling) -> None:
     """``map_tiles`` for a task that needs no scratch space."""
-    map_tiles(lambda start, stop, _: task(start, stop), count, size, tuple)
+    if tiling.total and tiling.size > tiling.total and not tiling.nanoseconds:
+        task(0, tiling.total)
+    else:
+        map_tiles(lambda start, stop, _: task(start, stop), tiling, tuple)

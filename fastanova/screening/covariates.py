@@ -14,13 +14,12 @@ from ..design.inputs import Table, as_numbers, length
 from ..design.sample import Sample
 from ..kernels import directions
 from ..kernels.directions import Directions
-from ..kernels.factorise import save_factor
 from ..kernels.jit import Floats, Slots, padded, scratch
 from ..kernels.products import new_rough, room_for_rounding
-from ..kernels.results import CLASSICAL, NON_FINITE
+from ..kernels.results import NON_FINITE
 from ..kernels.triangle import EPSILON
 from ..model.coefficients import Coefficients
-from ..model.factoring import factor_design, new_factors, orthonormalise
+from ..model.factoring import Factored
 from ..model.fitting import fit_sample
 from ..model.ftests import quiet
 from ..model.rows import Rows
@@ -68,13 +67,11 @@ class Covariates:
     def __init__(self, sample: Sample) -> None:
         self._sample = replace(sample, y=np.empty((len(sample.y), 0)))
         self.rows, self.columns = len(sample.y), sample.x[:, 0]
-        factor, self.n = factor_design(sample.pooled())
-        shared = new_factors(1, sample.width)
-        save_factor(factor, shared, 0)
-        self._norms = np.hypot.reduce(shared.upper[0, :-1, :, 0], axis=1)
-        kept = np.flatnonzero(factor.kept[:-1])
-        self.p, self.used = kept.size, factor.weights
-        self.basis = orthonormalise(factor, shared, self.n, CLASSICAL)[0].vectors[kept]
+        design = Factored(sample.pooled())
+        self._norms = np.hypot.reduce(design.saved.upper[0, :-1, :, 0], axis=1)
+        kept = np.flatnonzero(design.estimable)
+        self.n, self.p, self.used = design.n, kept.size, design.factor.weights
+        self.basis = design.orthonormal[0][kept]
 
     def sample(self, y: NDArray[Any], x: Floats | None = None) -> Sample:
         """For responses (rows, count), with columns (rows, 1 or count, d) after the covariates."""

@@ -16,7 +16,7 @@ from ..model.oneway import oneway
 from ..model.squares import overall
 from ..model.status import warn_of
 from ..runtime.memory import output
-from ..runtime.tiles import map_ranges
+from ..runtime.tiles import Tiling, map_ranges
 from .sweep import IN_PLACE_CELLS
 
 
@@ -61,7 +61,7 @@ def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
         ratio[:, start:stop] = f_tests(stats, overall(stats, request.design, False), False).ratio
         df_resid[start:stop], status[start:stop] = stats.df_resid, stats.status
 
-    map_ranges(fit, count, max(BLOCK, IN_PLACE_CELLS // max(len(features), 128)))
+    map_ranges(fit, Tiling(count, max(BLOCK, IN_PLACE_CELLS // max(len(features), 128))))
     warn_of(status)
     same = df_resid.min() == df_resid.max()
     tests = FTests(ratio, np.ones((1, 1), dtype=np.int64), df_resid[:1] if same else df_resid)

@@ -12,15 +12,16 @@ from ..design.columns import require_room, term_columns
 from ..design.formula import merge
 from ..design.inputs import Table, as_count
 from ..design.syntax import FormulaError, deparse
-from ..design.terms import Design, Term, code_terms
+from ..design.terms import Design, Term, code_terms, right_side
 from ..kernels import subsets
 from ..kernels.jit import Flags
 from ..kernels.results import NON_FINITE
 from ..kernels.subsets import Search
 from ..model.fitting import fit_sample
 from ..model.stats import Stats
+from ..runtime.cancelling import raise_if_cancelled
 from ..runtime.memory import require_memory
-from ..runtime.tiles import map_tiles, raise_if_cancelled, tile_size
+from ..runtime.tiles import by_cost, map_tiles
 from . import scoring
 from .selection import Listing, Selection
 
@@ -28,10 +29,6 @@ from .selection import Listing, Selection
 _MOST_BOUNDED_TERMS = 64
 _MOST_UNBOUNDED_WORK = 1e13
 _WORK_A_CALL = 1e8
-
-
-def _right_side(terms: Iterable[str], intercept: bool) -> str:
-    return " + ".join(terms if intercept else ["0", *terms]) or "1"
 
 
 def _checked(request: gate.Request) -> gate.Request:
@@ -106,7 +103,7 @@ def compare_models(
     listing = Listing(
         np.arange(len(candidates))[:, None],
         [
-            _right_side([texts[t] for t in own], has)
+            right_side([texts[t] for t in own], has)
             for own, has in zip(chosen, intercepts, strict=True)
         ],
         members.sum(axis=1),
@@ -166,7 +163,7 @@ def _search(stats: Stats, search: Search) -> None:
             start = subsets.search_subsets(fits, search, start, stop, nodes, work)
 
     cost = 100 * columns * 1.2 ** min(terms, 100)
-    map_tiles(run, stats.count, tile_size(cost), lambda: subsets.new_work(search))
+    map_tiles(run, by_cost(stats.count, cost), lambda: subsets.new_work(search))
 
 
 def best_subsets(
@@ -265,5 +262,5 @@ def best_subsets(
     listed[slots, responses] = chosen
     names = [deparse(node) for node in expanded.variables]
     texts = np.array([":".join(names[k] for k in term) for term in expanded.terms], dtype=object)
-    labels = [_right_side(texts[row], design.intercept) for row in members]
+    labels = [right_side(texts[row], design.intercept) for row in members]
     return Selection(request, scores, Listing(listed, labels, members.sum(axis=1)), stats.sigma)

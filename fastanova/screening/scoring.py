@@ -8,15 +8,14 @@ import numpy as np
 from ..design.sample import Sample
 from ..kernels import candidates
 from ..kernels.candidates import Models, Scores
-from ..kernels.factorise import save_factor
 from ..kernels.jit import Flags, Floats, Ints, padded, scratch
 from ..kernels.lanes import LANES
 from ..kernels.products import EXACT_WIDE, TALL
-from ..kernels.results import CLASSICAL, NEEDS_PRECISION, NON_FINITE
+from ..kernels.results import NEEDS_PRECISION, NON_FINITE
 from ..kernels.views import view_of
-from ..model.factoring import factor_design, new_factors, orthonormalise
+from ..model.factoring import Factored
 from ..runtime.memory import output, require_memory
-from ..runtime.tiles import map_tiles, tile_size
+from ..runtime.tiles import by_cost, map_tiles
 
 _PANEL_CELLS = 1 << 20
 _MOST_UNION_COLUMNS, _MOST_CONDITION = 200, 1e3
@@ -65,8 +64,7 @@ def score_each(
         lambda start, stop, work: candidates.score_precisely(
             data, models, chosen[start:stop], slots[start:stop], responses[start:stop], work, scores
         ),
-        chosen.size,
-        tile_size(1000 + 0.2 * rows * (2 + widths.mean()) ** 2),
+        by_cost(chosen.size, 1000 + 0.2 * rows * (2 + widths.mean()) ** 2),
         lambda: candidates.new_work(rows, int(widths.max())),
     )
 
@@ -77,15 +75,13 @@ def _union(sample: Sample, models: Models, weights: Floats) -> Floats:
     if not 0 < 4 * len(models.columns) < min(rows, 4 * _MOST_UNION_COLUMNS):
         return none
     pooled = replace(sample, x=models.columns.T[:rows, None], intercept=True)
-    factor, n = factor_design(pooled.pooled())
-    kept = np.flatnonzero(factor.kept[:-1])
+    design = Factored(pooled.pooled())
+    factor, kept = design.factor, np.flatnonzero(design.estimable)
     if kept.size < pooled.width:  # what aliasing discards of a column may matter without the others
         scaled = factor.upper[kept[:, None], kept, 0] / factor.norms[kept, None]
         if np.linalg.cond(scaled) > _MOST_CONDITION:
             return none
-    shared = new_factors(1, pooled.width)
-    save_factor(factor, shared, 0)
-    vectors = orthonormalise(factor, shared, n, CLASSICAL)[0].vectors
+    vectors = design.orthonormal[0]
     union = scratch(padded(kept.size, TALL), vectors.shape[1])
     union[: kept.size, :rows] = vectors[kept, :rows] * np.sqrt(weights)
     return union
@@ -111,8 +107,9 @@ def score_all(sample: Sample, models: Models) -> Scores:
             lambda start, stop, work: candidates.score_panels(
                 data, models, start, stop, panels, union, coordinates, shifts, first, work, scores
             ),
-            widths.size,
-            tile_size((4 + widths.mean()) * (0.01 * panels.size + 0.1 * rows * widths.mean())),
+            by_cost(
+                widths.size, (4 + widths.mean()) * (0.01 * panels.size + 0.1 * rows * widths.mean())
+            ),
             lambda: candidates.new_work(rows, int(widths.max())),
         )
 

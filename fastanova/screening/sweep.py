@@ -24,7 +24,8 @@ from ..model.distributions import critical_f
 from ..model.fitting import fit_sample
 from ..model.ftests import f_tests, quiet
 from ..model.squares import in_order
-from ..runtime.tiles import collect_tiles, raise_if_cancelled
+from ..runtime.cancelling import raise_if_cancelled
+from ..runtime.tiles import Tiling, collect_tiles
 from .covariates import Covariates, with_gaps
 from .hits import Hits, as_hits, joined
 
@@ -96,8 +97,7 @@ class Sweep:
             lambda start, stop, _: covariates.adjust(
                 as_rows(y[:, start:stop])[:, None], 1, EXACT_BELOW, True, start, side
             ),
-            count,
-            self._count_for(_BLOCK_CELLS),
+            Tiling(count, self._count_for(_BLOCK_CELLS)),
             tuple,
         )
         gaps, counts, self.status = map(np.concatenate, zip(*parts, strict=True))
@@ -168,7 +168,7 @@ class Sweep:
 
         room = _BYTES_A_CELL * self.covariates.rows * self.block
         heaps = partial(np.zeros, (self.count, self.question.top))
-        return self._pruned(merged(collect_tiles(tile, x.shape[1], self.tile, heaps, room)))
+        return self._pruned(merged(collect_tiles(tile, Tiling(x.shape[1], self.tile), heaps, room)))
 
     def _pruned(self, found: Findings) -> Findings:
         """Threads race to raise the floors, but any value that one wrote is a true floor."""

@@ -13,6 +13,7 @@ from ..kernels.jit import Floats
 from ..model.fit import Fit
 from ..model.stats import Stats
 from ..runtime.seeds import Stream
+from ..runtime.tiles import Tiling
 from . import sufficient
 from .methods import (
     Method,
@@ -24,7 +25,7 @@ from .methods import (
     tally_result,
 )
 from .predictors import Predictors
-from .scenario import Scenario, Tiling
+from .scenario import Scenario
 from .theory import Theory
 
 
@@ -127,7 +128,7 @@ class Cohort:
 
     def run(self, task: Task, tile: int) -> list[tuple[Tallies, Fit | None]]:
         """Each method's tallies, with a segment for each member, and its fit."""
-        members, count = task.members, task.tiling.reps_in(tile)
+        members, count = task.members, len(range(*task.tiling.bounds(tile)))
         streams = [Stream(self.keys[member], tile) for member in members]
         bounds, results = np.arange(len(members) + 1) * count, []
         fits: dict[tuple[int, str, int], Stats] = {}

@@ -23,12 +23,10 @@ from ..design.inputs import (
 )
 from ..design.sample import Sample
 from ..design.syntax import deparse, label, names_in, parse_formula
-from ..kernels.factorise import save_factor
 from ..kernels.hypothesis import Rows
 from ..kernels.jit import Floats
-from ..kernels.results import CLASSICAL
 from ..model.coefficients import shared_coefficient_rows
-from ..model.factoring import factor_design, new_factors, orthonormalise
+from ..model.factoring import Factored
 from ..model.fitting import fit_sample
 from ..model.stats import Stats
 from ..runtime.seeds import Stream, describe
@@ -186,10 +184,9 @@ class Model:
             self.formula, Table(data), np.zeros(self.rows * reps), None, {}, []
         )
         self.design, self.sample = request.design, request.sample
-        factor, n = factor_design(self.sample.pooled())
-        self.factors = new_factors(1, self.design.width)
-        save_factor(factor, self.factors, 0)
-        self.estimable, self.centred = self.factors.kept[0, :-1], bool(factor.kept[-1])
+        factored = Factored(self.sample.pooled())
+        self.factors = factored.saved
+        self.estimable, self.centred = self.factors.kept[0, :-1], bool(self.factors.kept[0, -1])
         if self.design.recipe:  # each replicate has its own poly() and scale() of what is drawn
             learned = self.design.recipe.learned
             for node in [
@@ -198,9 +195,7 @@ class Model:
                 del learned[node]
         self.df_resid = self.rows - int(self.estimable.sum())
         if self.fixed:
-            self.basis = orthonormalise(factor, self.factors, n, CLASSICAL)[0].vectors[
-                : self.design.width, : self.rows
-            ]
+            self.basis = factored.orthonormal[0][: self.design.width, : self.rows]
         else:
             self.sample = replace(
                 self.sample, x=self.sample.x[:0].copy(), y=np.zeros((0, 1)), codes={}

@@ -18,7 +18,7 @@ from ..model.status import silenced
 from ..runtime import executors
 from ..runtime.memory import require_memory
 from ..runtime.seeds import describe, root_key
-from ..runtime.tiles import map_tiles
+from ..runtime.tiles import Tiling, map_tiles
 from . import sufficient
 from .checkpoints import Checkpoint
 from .cohort import Cohort, Task
@@ -121,7 +121,7 @@ class _Collector:
 
         tiles = self._firsts[-1]
         if executors.chosen() is None or not tiles:
-            map_tiles(run_here, tiles, 1, tuple, _TILE_BYTES)
+            map_tiles(run_here, Tiling(tiles, 1), tuple, _TILE_BYTES)
             return
         bounds = executors.piece_bounds(tiles, 1, _MOST_TILES_A_PIECE)
         pieces = (tuple(map(self._locate, range(*bound))) for bound in bounds)
@@ -152,7 +152,9 @@ class _Collector:
                 if fit is not None:
                     stats: Stats = fit._stats
                     if len(task.members) > 1:
-                        stats = stats.take(np.arange(task.tiling.reps) + segment * task.tiling.reps)
+                        stats = stats.take(
+                            np.arange(task.tiling.total) + segment * task.tiling.total
+                        )
                     stats = stats if task.from_rows else sufficient.about_own_means(stats)
                     self.kept.setdefault(key, []).append(fit_of(fit._design, stats, fit.cov))
 

@@ -1,7 +1,7 @@
 """``Scenario``: a model to fit, and the truth that its responses are drawn from."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,28 +10,15 @@ from ..kernels.complete import BLOCK
 from ..kernels.draws import fill_linear
 from ..kernels.jit import Floats
 from ..kernels.views import view_of
-from ..runtime.memory import require_memory
+from ..runtime.memory import output, require_memory
 from ..runtime.seeds import Stream, describe, root_key
+from ..runtime.tiles import Tiling, map_ranges
 from .distributions import is_distribution, normal_table, placed, resampler, univariate
 from .predictors import Columns, read_predictors
 
 _TILE_CELLS, _MOST_TILE_REPS = 1 << 21, 60_000
 
 Values = Floats | Callable[[Any], Any]
-
-
-class Tiling(NamedTuple):
-    """``reps`` replicates in tiles of ``size``. The last takes the remainder."""
-
-    reps: int
-    size: int
-
-    @property
-    def tiles(self) -> int:
-        return max(1, self.reps // self.size)
-
-    def reps_in(self, tile: int) -> int:
-        return self.size if tile < self.tiles - 1 else self.reps - tile * self.size
 
 
 class Scenario:
@@ -211,18 +198,15 @@ class Scenario:
             f"{reps:,} replicates",
             "Draw fewer, or use simulate.",
         )
-        columns, y, start = (
-            {name: np.empty((self.n, reps)) for name in names},
-            np.empty((self.n, reps)),
-            0,
-        )
+        columns, y = {name: output(self.n, reps) for name in names}, output(self.n, reps)
         tiling = Tiling(reps, self._tile_reps)
-        for tile in range(tiling.tiles):
-            count = tiling.reps_in(tile)
-            drawn, _, y[:, start : start + count] = self._draw(Stream(key, tile), count)
+
+        def fill(start: int, stop: int) -> None:
+            drawn, _, y[:, start:stop] = self._draw(Stream(key, start // tiling.size), stop - start)
             for name, values in drawn.items():
-                columns[name][:, start : start + count] = values
-            start += count
+                columns[name][:, start:stop] = values
+
+        map_ranges(fill, tiling)
         return self._predictors.columns | columns, y
 
     def __repr__(self) -> str:

@@ -1,0 +1,32 @@
+"""What a tile knows of its job: that the threads are busy, and whether to give up."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_cancelled: ContextVar[threading.Event | None] = ContextVar("fastanova_cancelled", default=None)
+
+
+class Cancelled(Exception):
+    """Another thread of this job has failed, or been interrupted."""
+
+
+def within_a_tile() -> bool:
+    return _cancelled.get() is not None
+
+
+@contextmanager
+def on_one_thread(cancelled: threading.Event | None = None) -> Iterator[None]:
+    token = _cancelled.set(cancelled or threading.Event())
+    try:
+        yield
+    finally:
+        _cancelled.reset(token)
+
+
+def raise_if_cancelled() -> None:
+    """For a tile that cannot be short, between its steps."""
+    cancelled = _cancelled.get()
+    if cancelled is not None and cancelled.is_set():
+        raise Cancelled
