@@ -2,8 +2,8 @@
 
 from .design.syntax import FormulaError
 from .model.comparison import Comparison, compare
-from .model.diagnostics import Influence
 from .model.fit import Fit
+from .model.influence import Influence
 from .model.linear import lm, ols, ols_stack
 from .model.moderation import moderate
 from .model.multiplicity import adjust

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats
 from ..runtime.memory import require_memory
+from .arguments import suggestion
 from .evaluate import level_label
-from .inputs import Categories, Column, numbers_of, suggestion
+from .inputs import Categories, Column, numbers_of
 from .terms import Design, Term, Variable
 
 MOST_COLUMNS = 5_000

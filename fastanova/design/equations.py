@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..kernels.jit import Floats
-from .inputs import suggestion
+from .arguments import suggestion
 from .terms import Design
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..kernels.jit import Floats
-from .inputs import Categories, Column, Table, as_categories, numbers_of
+from .inputs import Categories, Column, as_categories, numbers_of
 from .syntax import FormulaError, Node, deparse, number_label
+from .table import Table
 
 _CONSTANTS = {"pi": np.pi, "TRUE": 1.0, "FALSE": 0.0, "T": 1.0, "F": 0.0}
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}

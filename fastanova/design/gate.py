@@ -9,24 +9,17 @@ from numpy.typing import NDArray
 from ..kernels.jit import Flags, Floats
 from ..runtime.background import interruptibly
 from . import evaluate
+from .arguments import as_flag, suggestion
 from .columns import as_factor, as_numeric, codes_for, fill_matrix, require_finite, require_room
 from .formula import Formula, expand
 from .groups import Groups, room_for, sort_into_groups, sorted_columns
-from .inputs import (
-    Categories,
-    Column,
-    Table,
-    as_categories,
-    as_matrix,
-    as_numbers,
-    missing_in,
-    numbers_of,
-    require_same_index,
-    suggestion,
-)
+from .inputs import Categories, Column, as_categories, missing_in, numbers_of
+from .libraries import require_same_index
+from .matrices import as_matrix, as_numbers
 from .responses import Responses, Weights, observed_rows, read_responses, read_weights, row_weights
 from .sample import Sample
 from .syntax import FormulaError, Node, label, names_in, parse_formula
+from .table import Table
 from .terms import Design, Recipe, Variable, code_terms, numeric_design
 from .typos import refuse_stray_words, refuse_twin_levels
 
@@ -322,12 +315,6 @@ def refill(design: Design, table: Table) -> Floats:
     return matrix
 
 
-def _with_intercept(intercept: Any) -> bool:
-    if intercept not in (True, False):
-        raise TypeError(f"intercept must be True or False, not {intercept!r}")
-    return bool(intercept)
-
-
 def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Request:
     x, names = as_numbers(predictors, "X")
     if x.ndim not in (1, 2):
@@ -340,7 +327,7 @@ def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Reque
     responses = responses._replace(row_index=require_same_index(X=predictors, y=y, weights=weights))
     named = names is not None and all(isinstance(name, str) for name in names)
     design = numeric_design(
-        tuple(names) if names is not None and named else x.shape[1], _with_intercept(intercept)
+        tuple(names) if names is not None and named else x.shape[1], as_flag(intercept, "intercept")
     )
     require_room(design, len(x))
     all_finite = np.isfinite(x).all()
@@ -369,7 +356,7 @@ def from_stack(designs: Any, y: Any, intercept: bool, weights: Any) -> Request:
                 f"weights must have shape {values.shape[1:]} or {values.shape}, not {given.shape}"
             )
         checked_weights = read_weights(given.T, responses.values.shape)
-    design = numeric_design(x.shape[2], _with_intercept(intercept))
+    design = numeric_design(x.shape[2], as_flag(intercept, "intercept"))
     require_room(design, x.shape[1])
     every_row = np.ones(x.shape[1], dtype=np.bool_)
     return _ungrouped(

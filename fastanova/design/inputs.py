@@ -1,11 +1,8 @@
-"""Whatever users hold their data in becomes NumPy numbers, or codes and levels."""
+"""Whatever users hold a column in becomes NumPy numbers, or codes and levels."""
 
 import contextlib
 import decimal
-import difflib
 import numbers
-import sys
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats, Slots
 from ..kernels.views import READABLE
-from ..runtime.slabs import Slabs, is_sliceable
+from .libraries import is_pandas, library_of, through_narwhals
 
 _NUMBER_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
 _DENSE_RANGE = 4
@@ -39,55 +36,6 @@ class Unusable(NamedTuple):
 
 # Integers with gaps are a masked array, since floats would merge large ones used as labels.
 Column = NDArray[Any] | Categories | Unusable
-
-
-def is_pandas(value: Any, *kinds: str) -> bool:
-    """Whether a value is of some pandas types, without importing pandas to ask."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, tuple(getattr(pandas, kind) for kind in kinds))
-
-
-def _from_other_library(value: Any) -> Any:
-    """A narwhals frame or series for Polars and Arrow objects, else None."""
-    if type(value).__module__.partition(".")[0] not in ("polars", "pyarrow", "narwhals"):
-        return None
-    import narwhals
-
-    if type(value).__module__.startswith("pyarrow"):  # narwhals takes only the chunked kinds
-        arrow = sys.modules["pyarrow"]
-        value = arrow.table(value) if hasattr(value, "schema") else arrow.chunked_array(value)
-    wrapped = narwhals.from_native(value, allow_series=True)
-    if isinstance(wrapped, narwhals.LazyFrame):
-        raise TypeError("a lazy frame has no rows yet; call .collect() on it first")
-    return wrapped
-
-
-def _offers(value: Any, attribute: str) -> bool:
-    """``hasattr`` would compute the property, which is slow for thousands of columns."""
-    return hasattr(type(value), attribute)
-
-
-def require_index(value: Any, name: str, expected: Any, owner: str) -> None:
-    """Rows are matched by position, so labels that disagree would be silently mismatched."""
-    if expected is None or not is_pandas(value, "Series", "DataFrame"):
-        return
-    if len(value.index) == len(expected) and not value.index.equals(expected):
-        raise ValueError(
-            f"{name} and {owner} have different pandas indexes. Align them, as with "
-            f"{name}.loc[{owner}.index], or pass .to_numpy() to match rows by position."
-        )
-
-
-def require_same_index(**inputs: Any) -> Any:
-    """Returns the pandas index that they share, or None."""
-    parts: dict[str, Any] = {}
-    for name, value in inputs.items():
-        mapped = isinstance(value, Mapping)
-        parts |= {f"{name}[{key!r}]": x for key, x in value.items()} if mapped else {name: value}
-    labelled = [(name, x) for name, x in parts.items() if is_pandas(x, "Series", "DataFrame")]
-    for name, value in labelled[1:]:
-        require_index(value, name, labelled[0][1].index, labelled[0][0])
-    return labelled[0][1].index if labelled else None
 
 
 def factorised(values: Any) -> Categories:
@@ -139,7 +87,7 @@ def _from_objects(values: NDArray[Any]) -> Column:
     return Unusable(values, f"holds {held} values")
 
 
-def _from_array(values: NDArray[Any]) -> Column:
+def from_array(values: NDArray[Any]) -> Column:
     if isinstance(values, np.ma.MaskedArray):
         if values.dtype.kind in "iu" and values.dtype in READABLE:
             return _with_gaps(values.data, np.ma.getmaskarray(values))
@@ -161,7 +109,7 @@ def _from_array(values: NDArray[Any]) -> Column:
 def _from_pandas(series: Any) -> Column:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
-        return _from_array(series.to_numpy())
+        return from_array(series.to_numpy())
     if is_pandas(dtype, "CategoricalDtype"):
         categorical = getattr(series, "array", series)
         return Categories(
@@ -185,7 +133,7 @@ def _from_dictionary(chunked: Any) -> Categories:
         own = [place.setdefault(level, len(place) - 1) for level in chunk.dictionary.to_pylist()]
         indices = chunk.indices.cast("int64").fill_null(-1).to_numpy()
         codes.append(np.array([*own, -1], dtype=np.int32)[indices])
-    return Categories(np.concatenate(codes), _labels(list(place)[1:]), True)
+    return Categories(np.concatenate(codes), as_labels(list(place)[1:]), True)
 
 
 def _from_narwhals(series: Any) -> Column:
@@ -194,14 +142,14 @@ def _from_narwhals(series: Any) -> Column:
     if series.dtype.is_integer():
         return _with_gaps(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
     if series.dtype.is_numeric():
-        return _from_array(
+        return from_array(
             (series if series.dtype.is_float() else series.cast(narwhals.Float64)).to_numpy()
         )
     if series.dtype == narwhals.Categorical and series.implementation.is_pyarrow():
         return _from_dictionary(series.to_native())
     declared = series.dtype == narwhals.Enum
     if not (declared or series.dtype in (narwhals.String, narwhals.Categorical)):
-        return _from_array(series.to_numpy())
+        return from_array(series.to_numpy())
     text = series.cast(narwhals.String)
     levels = (
         list(series.dtype.categories) if declared else sorted(text.drop_nulls().unique().to_list())
@@ -211,7 +159,7 @@ def _from_narwhals(series: Any) -> Column:
     return Categories(numbered, np.array(levels, dtype=object), series.dtype != narwhals.String)
 
 
-def _as_array(values: Any, what: str) -> NDArray[Any]:
+def as_array(values: Any, what: str) -> NDArray[Any]:
     if hasattr(values, "toarray"):
         raise TypeError(f"{what} is a sparse matrix; pass {what}.toarray()")
     try:
@@ -229,14 +177,14 @@ def as_column(values: Any, what: str) -> Column:
     if isinstance(values, Categories | Unusable):
         return values
     if is_pandas(values, "Series", "Index") or (
-        type(values).__module__.startswith("pandas") and getattr(values, "ndim", 0) == 1
+        library_of(values) == "pandas" and getattr(values, "ndim", 0) == 1
     ):
         return _from_pandas(values)
-    other = _from_other_library(values)
-    array = _as_array(values, what) if other is None else other
+    other = through_narwhals(values)
+    array = as_array(values, what) if other is None else other
     if len(array.shape) != 1:
         raise ValueError(f"{what} must be one column, but has shape {array.shape}")
-    return _from_array(array) if other is None else _from_narwhals(other)
+    return from_array(array) if other is None else _from_narwhals(other)
 
 
 def length(column: Column) -> int:
@@ -279,129 +227,5 @@ def numbers_of(column: Column, what: str) -> NDArray[Any]:
     raise TypeError(f"{what} must be numbers, but holds text or categories such as {example!r}")
 
 
-class Table:
-    """The columns of a pandas, Polars or Arrow table, a record array or a dict.
-
-    With several ``replicates``, each column is a flattened (rows, replicates) array. Given
-    what transforms such as ``poly`` have ``learned`` from another table, they use that.
-    """
-
-    def __init__(
-        self, data: Any, replicates: int = 1, learned: dict[Any, Any] | None = None
-    ) -> None:
-        self.replicates, self.replaying = replicates, learned is not None
-        self.learned = {} if learned is None else learned
-        other = _from_other_library(data)
-        self.data = data
-        if _offers(other, "columns"):
-            keys = other.columns
-        elif isinstance(data, Mapping) or is_pandas(data, "DataFrame"):
-            keys = list(data.keys())
-        elif isinstance(data, np.ndarray) and data.dtype.names:
-            keys = data.dtype.names
-        else:
-            raise TypeError(
-                f"data must be a pandas, Polars or Arrow table or a dict of columns, not "
-                f"{type(data).__name__}. For arrays use fastanova.ols."
-            )
-        self.keys = {str(key): key for key in keys}
-        self.rows: int | None = None if isinstance(data, Mapping) else len(data)
-        self.labelled: dict[str, Any] = {"data": data}
-        self._read: dict[str, Column] = {}
-
-    def __getitem__(self, name: str) -> Column:
-        if name not in self._read:
-            self._read[name] = self._column(name)
-        return self._read[name]
-
-    def _column(self, name: str) -> Column:
-        if name not in self.keys:
-            raise ValueError(
-                f"the data has no column {name!r}. {suggestion(name, list(self.keys))}"
-            )
-        values = self.data[self.keys[name]]
-        if is_pandas(values, "DataFrame"):
-            raise ValueError(f"the data has {values.shape[1]} columns named {name!r}; rename them")
-        if isinstance(self.data, Mapping):
-            self.labelled[f"data[{name!r}]"] = values
-        column = as_column(values, f"column {name!r}")
-        if self.rows not in (None, length(column)):
-            raise ValueError(
-                f"column {name!r} has {length(column)} rows, but others have {self.rows}"
-            )
-        self.rows = length(column)
-        return column
-
-
-def as_count(value: Any, what: str) -> int:
-    """A whole number of at least 1, which may be written as 1e6."""
-    if not (isinstance(value, numbers.Real) and float(value) >= 1 and float(value).is_integer()):
-        raise ValueError(f"{what} must be a whole number of at least 1, not {value!r}")
-    return int(float(value))
-
-
-def suggestion(wanted: object, known: list[str]) -> str:
-    by_lower = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(str(wanted).lower(), by_lower, n=1)
-    if close:
-        return f"Did you mean {by_lower[close[0]]!r}?"
-    return f"There are: {', '.join(map(repr, known[:10])) or 'none'}{', ...' * (len(known) > 10)}."
-
-
-def as_numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """An array that kernels can read, copied only if it must be, and its columns' names."""
-    if (
-        isinstance(values, np.ndarray)
-        and not np.ma.isMaskedArray(values)
-        and values.dtype in READABLE
-    ):
-        return np.asarray(values), None
-    other = _from_other_library(values)
-    if is_pandas(values, "Series") or (other is not None and not _offers(other, "columns")):
-        name = getattr(values, "name", None)
-        return numbers_of(as_column(values, what), what), None if name in (None, "") else _labels(
-            [name]
-        )
-    if isinstance(values, Mapping) or other is not None or is_pandas(values, "DataFrame"):
-        return _frame_numbers(values, what)
-    array = _as_array(values, what)
-    if array.dtype in READABLE and not np.ma.is_masked(array):
-        return np.asarray(array), None
-    return numbers_of(_from_array(array.ravel()), what).reshape(array.shape), None
-
-
-def as_matrix(values: Any, what: str) -> tuple[Any, NDArray[Any] | None]:
-    """``as_numbers``, but a matrix on disk or on other machines stays there."""
-    if isinstance(values, Slabs):
-        return values, None
-    return (Slabs(values), None) if is_sliceable(values) else as_numbers(values, what)
-
-
-def _labels(names: Any) -> NDArray[Any]:
+def as_labels(names: Any) -> NDArray[Any]:
     return np.fromiter(names, dtype=object, count=len(names))
-
-
-def _frame_numbers(frame: Any, what: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    if is_pandas(frame, "DataFrame"):
-        coded = any(is_pandas(kind, "CategoricalDtype") for kind in set(frame.dtypes))
-        names, whole = frame.columns.to_numpy(copy=True), None if coded else frame.to_numpy()
-        columns = (series for _, series in frame.items())
-    else:
-        names = _labels(
-            list(frame)
-            if isinstance(frame, Mapping)
-            else getattr(frame, "column_names", None) or frame.columns
-        )
-        numeric = _offers(frame, "dtypes") and all(kind.is_numeric() for kind in set(frame.dtypes))
-        whole = frame.to_numpy() if numeric else None
-        columns = (frame[name] for name in names)
-    if whole is not None and whole.dtype in READABLE:
-        return whole, names
-    described = [f"column {name!r} of {what}" for name in names]
-    parts = [
-        numbers_of(as_column(column, text), text)
-        for column, text in zip(columns, described, strict=True)
-    ]
-    if len({len(part) for part in parts}) != 1:
-        raise ValueError(f"{what} must have at least one column, and all of one length")
-    return np.array(parts, dtype=np.float64).T, names

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats
-from .inputs import as_matrix
+from .matrices import as_matrix
 
 _SCAN_CELLS = 1 << 18
 MOST_ROWS = 2**31 - 1

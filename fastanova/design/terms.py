@@ -4,14 +4,15 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..kernels.jit import Ints
+from ..runtime.caching import cached_property
+from .arguments import suggestion
 from .formula import expand
-from .inputs import suggestion
 from .syntax import Node, label
 
 INTERCEPT, RESIDUALS, TOTAL = "(Intercept)", "Residuals", "Total"

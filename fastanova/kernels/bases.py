@@ -86,6 +86,11 @@ def new_work(rows: int, p: int) -> Work:
     return Work(*own, saved, solving, found, scratch(p, dtype=np.int64), np.empty(p))
 
 
+def new_refit(rows: int, p: int) -> tuple[Work, Fitted]:
+    """Scratch for fitting responses again, one at a time."""
+    return new_work(rows, p), new_fitted(np.zeros(1, dtype=np.int64), rows, p)
+
+
 @kernel
 def save_basis(factor: Factor, rows: int, slot: int, work: Work, bases: Bases) -> None:
     p = factor.kept.size - 1

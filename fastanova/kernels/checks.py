@@ -1,10 +1,10 @@
-"""What a response's weighted residuals say of its model, and its rows' leverages."""
+"""What a response's weighted residuals say of its model."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .bases import Bases, Fitted, Work, factor_own_rows, save_basis, save_residuals
-from .factorise import fill_basis, rank_of
+from .factorise import rank_of
 from .jit import Floats, Ints, helper, inlined, kernel
 from .lanes import (
     LANES,
@@ -258,16 +258,3 @@ def diagnose_own(
         _diagnose(
             one.bases.vectors[0], rows, n, rank_of(work.factor.kept), vectors, coordinates, out[j]
         )
-
-
-@kernel
-def fill_slack(
-    problems: Problems, sources: Ints, offsets: Ints, work: Work, one: Fitted, out: Floats
-) -> None:
-    """Write from each problem's offset on one minus its leverages."""
-    slack = one.bases.slack[0]
-    for k in range(sources.size):
-        rows, _ = factor_own_rows(problems, sources[k], work)
-        fill_basis(work.factor, 0, rows, work.places, one.bases.vectors[0], slack)
-        for i in range(rows):
-            out[offsets[k] + i] = slack[i]

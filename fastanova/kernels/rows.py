@@ -1,20 +1,13 @@
-"""Going back to the rows of fitted responses: residuals, and what the rows hold."""
+"""What the rows of fitted responses hold: their checksums, weights and levels."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .extended import at, put
-from .factorise import copy_design
-from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel
+from .jit import Flags, Floats, Ints, Slots, inlined, kernel
 from .lanes import LANES, load, low_bits, mix, splat, store
-from .precise import Response, subtract_fit
-from .triangle import back_solve
-from .views import Problems, View, copy_rows, locate, nothing_ahead, offset_of, pack, read
-from .wald import Fits
-
-_SAME_COMBINATION = 1e-10
+from .views import Problems, View, locate, nothing_ahead, offset_of, pack, read
 
 
 @kernel
@@ -34,85 +27,6 @@ def add_checksums(
         store(low_bits(checksum), panel, 0)
         for k in range(min(LANES, responses.size - origin)):
             totals[origin + k] += np.uint32(panel[0, k])
-
-
-@helper
-def _coefficients(fits: Fits, j: int, slot: int, coef: Floats) -> None:
-    """The coefficients of the response less its mean, wide enough to cancel their offsets."""
-    p = fits.effects.shape[0]
-    for a in range(p):
-        put((fits.effects[a, j], 0.0), coef, a)
-    if fits.update_of.size and fits.update_of[j] >= 0:
-        width = fits.updates.shape[2]
-        lower = fits.updates[fits.update_of[j] // width, :, fits.update_of[j] % width]
-        for a in range(p - 1, -1, -1):
-            first = a * (a + 1) // 2
-            coef[a, 0] /= lower[first + a]
-            for b in range(a):
-                coef[b, 0] -= coef[a, 0] * lower[first + b]
-    back_solve(fits.factors.upper[slot], fits.factors.kept[slot], p, coef)
-
-
-@helper
-def _blank_unpredictable(
-    upper: Floats, kept: Flags, lost: int, columns: Floats, rows: int, response: Response
-) -> None:
-    """A column that a response has lost is a combination of others on its rows. The fit says
-    nothing of a row, of weight 0, where it is not."""
-    coef, size = response.coef, 0.0
-    for k in range(lost):
-        put(at(upper[lost], k), coef, k)
-        size += abs(upper[lost, k, 0])
-    back_solve(upper, kept, lost, coef)
-    for i in range(rows):
-        gap, scale = columns[lost, i], size + abs(columns[lost, i])
-        for k in range(lost):
-            gap, scale = gap - coef[k, 0] * columns[k, i], scale + abs(coef[k, 0] * columns[k, i])
-        if abs(gap) > _SAME_COMBINATION * scale:
-            response.values[i] = np.nan
-
-
-@kernel
-def fill_residuals(
-    problems: Problems,
-    fits: Fits,
-    sources: Ints,
-    exact: Flags,
-    as_fitted: bool,
-    start: int,
-    stop: int,
-    columns: Floats,
-    response: Response,
-    offsets: Ints,
-    out: Floats,
-) -> None:
-    """Write from ``offsets[j]`` on the residuals or fitted values of problem ``sources[j]``."""
-    p, values, y, weights = problems.columns, response.values, problems.y, problems.weights
-    loaded = (-1, -1)
-    for j in range(start, stop):
-        column, first, rows = locate(problems, sources[j])
-        design = (column * problems.x.response_step, first)
-        if design != loaded:
-            copy_design(problems, sources[j], columns)
-        loaded = design if rows else (-1, -1)
-        slot = fits.factor_of[j] if fits.factor_of.size else 0
-        kept = fits.factors.kept[slot]
-        _coefficients(fits, j, slot, response.coef)
-        copy_rows(y, offset_of(y, column, first), rows, values)
-        subtract_fit(values, fits.mean[j] if kept[p] else 0.0, columns, response.coef, p, rows)
-        for i in range(rows if exact[j] else 0):
-            if read(weights, offset_of(weights, column, first + i)) > 0.0:
-                values[i] *= 0.0
-        for a in range(p):
-            if fits.factors.kept[0, a] and not kept[a]:
-                _blank_unpredictable(fits.factors.upper[slot], kept, a, columns, rows, response)
-        target = out[offsets[j] : offsets[j] + rows]
-        if as_fitted:
-            for i in range(rows):
-                target[i] = read(y, offset_of(y, column, first + i)) - values[i]
-        else:
-            for i in range(rows):
-                target[i] = values[i]
 
 
 @inlined

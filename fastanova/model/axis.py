@@ -1,14 +1,14 @@
 """The response axis: its labels, selecting from it, and how arrays along it reach users."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.inputs import suggestion
+from ..design.arguments import suggestion
 from ..kernels.jit import Ints
+from ..runtime.caching import cached_property
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ class Axis:
         return positions
 
     def _position(self, label: Any) -> int:
+        if self.names is None and isinstance(label, int | np.integer) and 0 <= label < self.count:
+            return int(label)
         if label not in self._positions:
             known = [str(name) for name in self.labels[:1000].tolist()]
             raise KeyError(f"there is no response {label!r}. {suggestion(label, known)}")

@@ -1,7 +1,5 @@
 """Coefficients, their standard errors and their t tests."""
 
-from functools import cached_property
-
 import numpy as np
 
 from ..kernels import hypothesis, wald
@@ -9,6 +7,7 @@ from ..kernels.jit import Flags, Floats
 from ..kernels.lanes import LANES
 from ..kernels.results import Factors
 from ..runtime.background import interruptibly
+from ..runtime.caching import cached_property
 from ..runtime.memory import output
 from ..runtime.tiles import by_cost, map_tiles
 from .distributions import critical_t
@@ -33,14 +32,12 @@ def estimable(factors: Factors, contrasts: Floats) -> tuple[hypothesis.Rows, Fla
     return rows, ~np.isnan(rows.sizes)
 
 
-def fill_estimates(stats: Stats, contrasts: Floats, estimate: Floats, spread: Floats) -> None:
-    """Without ``contrasts`` (k, p), the coefficients. ``spread`` may be empty."""
+def fill_estimates(
+    stats: Stats, contrasts: Floats, rows: hypothesis.Rows, estimate: Floats, spread: Floats
+) -> None:
+    """Without ``contrasts`` (k, p), the coefficients. ``rows`` are theirs on the shared factor.
+    ``spread`` may be empty."""
     fits, count = stats.fits(), len(estimate)
-    rows = (
-        estimable(stats.factors, contrasts)[0]
-        if contrasts.size
-        else shared_coefficient_rows(stats.factors)
-    )
     map_tiles(
         lambda start, stop, work: wald.fill_estimates(
             fits, contrasts, rows, start, stop, work, estimate, spread
@@ -56,7 +53,11 @@ class Coefficients:
     def __init__(self, stats: Stats, contrasts: Floats = hypothesis.NO_CONTRASTS) -> None:
         self.stats, shape = stats, (len(contrasts) or len(stats.effects), stats.count)
         self.estimate, self._spread = estimate, spread = output(*shape), output(*shape)
-        fill_estimates(stats, contrasts, estimate, spread)
+        factors = stats.factors
+        rows = (
+            estimable(factors, contrasts)[0] if contrasts.size else shared_coefficient_rows(factors)
+        )
+        fill_estimates(stats, contrasts, rows, estimate, spread)
         refined = np.flatnonzero(stats.refined_of >= 0)
         if refined.size and not contrasts.size:
             estimate[:, refined] = stats.refined[stats.refined_of[refined]].T

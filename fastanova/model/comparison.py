@@ -51,7 +51,7 @@ def _require_same_data(first: Fit, second: Fit) -> None:
     size = tile_size(a.sample.most_rows)
     for start in range(0, len(first), size):
         index = np.arange(start, min(start + size, len(first)))
-        left, right = (rows.take(index, rows.stats.take(index)) for rows in (a, b))
+        left, right = (rows.take(index) for rows in (a, b))
         weights = left.weights()
         if not np.array_equal(weights, right.weights()):
             raise different_rows

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..design.arguments import suggestion
 from ..design.equations import read_equations
-from ..design.inputs import as_numbers, is_pandas, suggestion
+from ..design.libraries import is_pandas
+from ..design.matrices import as_numbers
 from ..design.terms import Design
 from ..kernels.jit import Floats
 from . import squares

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..design.arguments import require_choice
 from ..kernels.jit import Floats, Ints
 from ..report import plots
 from .multiplicity import adjust_among
@@ -23,8 +24,7 @@ def _thinned(count: int) -> Ints:
 
 def plot(kind: str, strength: Floats, estimate: Floats | None, tests: int | None, ax: Any) -> Any:
     """``strength`` is minus log10 of the p-values: the smallest of so many ``tests``, or all."""
-    if kind not in KINDS:
-        raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}")
+    require_choice(kind, KINDS, "kind")
     order = np.flatnonzero(~np.isnan(strength))
     order = order[np.argsort(-strength[order])]
     ranked, tests = strength[order], order.size if tests is None else tests

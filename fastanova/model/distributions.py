@@ -1,28 +1,35 @@
 """Tails and quantiles of the F distribution."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..design.arguments import require_probability
 from ..kernels import tails
 from ..kernels.jit import Floats
 from ..kernels.lanes import LANES
 from ..runtime.memory import output
 from ..runtime.tiles import by_cost, map_ranges, map_tiles
 
-# A table pays for itself from about this many values for each pair of df.
-_VALUES_A_TABLE = 3000
+# A table pays for itself from about this many values for each pair of df, or fewer if it is
+# kept for later calls.
+_VALUES_A_TABLE, _VALUES_A_KEPT_TABLE = 3000, 750
 _MOST_TABLE_ROWS = 1 << 18
 _SAMPLE = 512
 _ENDLESS = 2.0**70
+_kept_table = lru_cache(maxsize=32)(tails.new_table)
 
 
 def _tail_directly(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool) -> Floats:
     """For arrays that broadcast against ``ratio``."""
     flat, out = np.ascontiguousarray(ratio).reshape(-1), output(ratio.size)
-    dfs = [np.full(ratio.shape if df.size != 1 else 1, df, np.float64).ravel() for df in (df1, df2)]
+    dfs = [
+        (df.astype(np.float64) if df.size == 1 else np.full(ratio.shape, df, np.float64)).ravel()
+        for df in (df1, df2)
+    ]
 
     def fill(start: int, stop: int) -> None:
         first, second = (df[start:stop] if df.size > 1 else df for df in dfs)
@@ -33,7 +40,7 @@ def _tail_directly(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: 
 
 
 def _typical(values: NDArray[Any]) -> NDArray[Any]:
-    return np.sort(values[:: max(1, values.size // _SAMPLE)])
+    return np.sort(values[:: max(1, values.size // _SAMPLE)]) if values.size > 1 else values
 
 
 def _new_table(df1: float, df2: NDArray[Any], values: int, as_log: bool) -> tails.Table | None:
@@ -45,19 +52,19 @@ def _new_table(df1: float, df2: NDArray[Any], values: int, as_log: bool) -> tail
     density = tails.pieces_an_octave(df1)
     count = int(most - least) + 1
     if (
-        values < count * _VALUES_A_TABLE * density // 16
+        values < (_VALUES_A_TABLE * count if count > 1 else _VALUES_A_KEPT_TABLE) * density // 16
         or count * density * tails.OCTAVES > _MOST_TABLE_ROWS
     ):
         return None
-    return tails.new_table(df1, float(least), count, as_log)
+    return (tails.new_table if count > 1 else _kept_table)(df1, float(least), count, as_log)
 
 
 def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool = False) -> Floats:
     """P(F > ratio * df2 / df1), for ratios (k, m), df1 (k or 1, m or 1) and df2 (m or 1,)."""
     k, m = ratio.shape
-    if ratio.size < _VALUES_A_TABLE or m < LANES or (df2.dtype.kind == "f" and df2.size > 1):
+    if ratio.size < _VALUES_A_KEPT_TABLE or m < LANES or (df2.dtype.kind == "f" and df2.size > 1):
         return _tail_directly(ratio, df1, df2, as_log)
-    df1 = np.broadcast_to(df1, (k, df1.shape[1]))
+    df1 = df1 if len(df1) == k else df1.repeat(k, axis=0)
     usual = [float(np.median(_typical(row)) // 1) if row.size > 1 else float(row[0]) for row in df1]
     tables = {df: _new_table(df, df2, m * usual.count(df), as_log) for df in set(usual) if df > 0}
     tabled = [(row, table) for row, df in enumerate(usual) if (table := tables.get(df)) is not None]
@@ -84,11 +91,6 @@ def neg_log10_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any]) -> Float
     values = upper_tail(ratio, df1, df2, as_log=True)
     np.divide(values, -math.log(10), out=values)
     return np.abs(values, out=values)  # so that p = 1 gives 0, not -0
-
-
-def require_probability(value: float, name: str) -> None:
-    if not 0 < value < 1:
-        raise ValueError(f"{name} must lie between 0 and 1, not {value!r}")
 
 
 def critical_f(alpha: float, df1: NDArray[Any], df2: NDArray[Any]) -> Floats:

@@ -1,6 +1,6 @@
 """Factor a design that responses share, and find its orthonormal basis."""
 
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..kernels.results import Factors
 from ..kernels.views import Problems
 from ..kernels.weighted import fill_inflation
 from ..runtime.background import interruptibly
+from ..runtime.caching import cached_property
 from ..runtime.tiles import Tiling, by_cost, map_ranges, map_tiles, tile_size
 
 # Beyond this root of a variance inflation factor, coefficients need extra precision.
@@ -76,6 +77,42 @@ def _factor_in_steps(pooled: Problems, factor: Factor) -> int:
     return n
 
 
+def _inverted(factor: Factor) -> Factor:
+    p = factor.kept.size - 1
+    map_ranges(partial(factorise.invert, factor), by_cost(p, 0.05 * p * p))
+    return factor
+
+
+def _orthonormalised(factor: Factor) -> tuple[Floats, Floats]:
+    p, rows = factor.kept.size - 1, factor.weights.size
+    vectors, slack = scratch(padded(p + 1, 4), rows), np.empty(rows)
+    map_tiles(
+        lambda start, stop, places: factorise.fill_basis(
+            factor, start, stop, places, vectors, slack
+        ),
+        by_cost(rows, 1 + p * (0.4 + 0.04 * p), LANES),
+        lambda: scratch(p, dtype=np.int64),
+    )
+    return vectors, slack
+
+
+def inverse_of(factors: Factors) -> Factor:
+    """The inverse of a fit's shared factor, for `times_inverse`."""
+    p = factors.upper.shape[2]
+    factor = factorise.new_factor(0, p)
+    factor.upper[:, :p], factor.kept[:] = factors.upper[0], factors.kept[0]
+    factor.norms[:] = np.hypot.reduce(factors.upper[0, :, :, 0], axis=1)
+    return _inverted(factor)
+
+
+def times_inverse(rows: Floats, inverse: Factor) -> Floats:
+    """New (rows, p) of a design in its orthonormal basis, as (p, rows)."""
+    count, p = rows.shape
+    columns = scratch(p + 1, padded(count, LANES))
+    columns[:p, :count] = rows.T
+    return _orthonormalised(inverse._replace(columns=columns, weights=columns[p]))[0][:p, :count]
+
+
 class Factored:
     """The factor of a design on the ``n`` rows that count, and what follows from it."""
 
@@ -96,8 +133,7 @@ class Factored:
 
     @cached_property
     def inverted(self) -> Factor:
-        map_ranges(partial(factorise.invert, self.factor), by_cost(self.p, 0.05 * self.p**2))
-        return self.factor
+        return _inverted(self.factor)
 
     def suits_float64(self) -> bool:
         """Whether effects in float64 give every coefficient and status."""
@@ -108,16 +144,8 @@ class Factored:
     @cached_property
     def orthonormal(self) -> tuple[Floats, Floats]:
         """The vectors of `basis`, and one minus the leverage of each row."""
-        factor, p, rows = self.inverted, self.p, self.factor.weights.size
-        vectors, slack = scratch(padded(p + 1, 4), rows), np.empty(rows)
-        map_tiles(
-            lambda start, stop, places: factorise.fill_basis(
-                factor, start, stop, places, vectors, slack
-            ),
-            by_cost(rows, 1 + p * (0.4 + 0.04 * p), LANES),
-            lambda: scratch(p, dtype=np.int64),
-        )
-        vectors[p] = 1.0
+        vectors, slack = _orthonormalised(self.inverted)
+        vectors[self.p] = 1.0
         return vectors, slack
 
     def basis(self, cov: int = results.CLASSICAL) -> Basis:

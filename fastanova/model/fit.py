@@ -1,7 +1,7 @@
 """``Fit``: one response or a batch, however it was fitted."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..design.terms import Design
 from ..kernels.jit import Floats
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
+from ..runtime.caching import cached_property
 from . import (
     contrasts,
     criteria,
@@ -23,8 +24,9 @@ from . import (
 )
 from .axis import Axis
 from .coefficients import Coefficients
-from .diagnostics import Influence
 from .ftests import Tested, quiet
+from .influence import Influence, influence_in_rows
+from .residuals import residuals_of
 from .robust import warn_if_liberal
 from .rows import Rows
 from .stats import Moderation, Stats
@@ -309,7 +311,7 @@ class Fit(Displayed):
 
     def influence(self) -> Influence:
         """Each row's leverage, residuals in standard errors and Cook's distance, like `fitted`."""
-        return diagnostics.influence(self)
+        return Influence._make(map(self._arranged, influence_in_rows(self._rows)))
 
     def diagnostics(self) -> "pd.DataFrame":
         """A row for each response, with tests of linearity (RESET), equal variance
@@ -334,7 +336,7 @@ class Fit(Displayed):
         return pictures.plot(self, kind, ax, options)
 
     def _by_row(self, as_fitted: bool) -> Floats:
-        return self._arranged(self._rows.residuals(as_fitted))
+        return self._arranged(residuals_of(self._rows, as_fitted))
 
     def _arranged(self, values: Floats) -> Floats:
         values = self._rows.arranged(values)
@@ -406,10 +408,9 @@ class Fit(Displayed):
     def __getitem__(self, key: Any) -> "Fit":
         """Select responses by position, slice, mask or list of positions."""
         index, axis = self._axis.select(key)
-        stats = self._stats.take(index)
-        return Fit(
-            self._design, stats, axis, self._source and self._source.take(index, stats), self.cov
-        )
+        rows = self._source and self._source.take(index)
+        stats = rows.stats if rows else self._stats.take(index)
+        return Fit(self._design, stats, axis, rows, self.cov)
 
     def sel(self, label: Any) -> "Fit":
         """Select a response by its name or group key, or several by a list of them."""

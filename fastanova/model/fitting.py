@@ -7,10 +7,9 @@
    others decline. It alone decides that a response is degenerate.
 """
 
-from functools import cached_property
-
 import numpy as np
 
+from ..design.arguments import require_choice
 from ..design.sample import Sample
 from ..kernels import complete, precise, weighted
 from ..kernels.complete import Basis
@@ -27,6 +26,7 @@ from ..kernels.results import (
     Factors,
     new_results,
 )
+from ..runtime.caching import cached_property
 from ..runtime.memory import output, require_memory
 from ..runtime.tiles import by_cost, map_tiles
 from .factoring import Factored, new_factors, refusal
@@ -318,8 +318,7 @@ def _fit_separate(batch: _Batch, estimable: Flags | None) -> Stats:
 
 
 def require_cov(cov: str) -> None:
-    if not isinstance(cov, str) or cov not in COVARIANCES:
-        raise ValueError(f"cov must be one of {', '.join(map(repr, COVARIANCES))}, not {cov!r}")
+    require_choice(cov, COVARIANCES, "cov")
 
 
 def fit_sample(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Floats
 from ..kernels.results import CONSTANT, NON_FINITE
+from ..runtime.caching import cached_property
 from ..runtime.memory import output
 from ..runtime.tiles import by_cost, map_ranges
 from .distributions import neg_log10_tail, upper_tail

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..design import gate
+from ..design.arguments import require_probability
 from ..design.columns import term_columns
-from ..design.inputs import Table
 from ..design.syntax import names_in
+from ..design.table import Table
 from ..design.terms import Design, Term, Variable, combinations
 from ..kernels.jit import Floats, Ints
 from ..report.frames import long_frame, text_column
 from ..runtime.memory import require_memory
 from .coefficients import Coefficients, estimable
-from .distributions import require_probability
 from .ranges import StudentizedRange
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..design.arguments import as_flag
 from ..kernels.jit import Floats
 from ..kernels.results import CONSTANT, NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
 from .fit import Fit
@@ -71,8 +72,7 @@ def moderate(fit: Fit, trend: bool = False) -> Fit:
 
     if not isinstance(fit, Fit):
         raise TypeError(f"moderate takes a Fit, not {type(fit).__name__}")
-    if trend not in (True, False):
-        raise TypeError(f"trend must be True or False, not {trend!r}")
+    trend = as_flag(trend, "trend")
     stats = fit._stats
     if stats.robust:
         raise ValueError(f"moderate needs a classical fit, and this one has cov={fit.cov!r}")
@@ -111,4 +111,6 @@ def moderate(fit: Fit, trend: bool = False) -> Fit:
     sigma[stats.having(CONSTANT | NON_FINITE)] = np.nan
     total_df = np.minimum(stats.df_resid + df_prior, float(df.sum()))
     moderation = Moderation(sigma, total_df, np.sqrt(prior) * typical, df_prior)
-    return Fit(fit._design, replace(stats, moderation=moderation), fit._axis, fit._source, fit.cov)
+    moderated = replace(stats, moderation=moderation)
+    rows = fit._source and replace(fit._source, stats=moderated)
+    return Fit(fit._design, moderated, fit._axis, rows, fit.cov)

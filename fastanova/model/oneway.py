@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..design.arguments import as_flag
 from ..design.columns import require_finite
-from ..design.inputs import as_categories, as_column, require_same_index
+from ..design.inputs import as_categories, as_column
+from ..design.libraries import require_same_index
 from ..design.responses import Weights, observed_rows, read_responses
 from ..design.typos import refuse_twin_levels
 from ..kernels import oneway as kernels
@@ -55,8 +57,7 @@ def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
     >>> float(fa.oneway(y, [1, 1, 1, 2, 2, 2, 3, 3, 3]).F.round(2))
     90.63
     """
-    if equal_var not in (True, False):
-        raise TypeError(f"equal_var must be True or False, not {equal_var!r}")
+    equal_var = as_flag(equal_var, "equal_var")
     factor = as_categories(as_column(groups, "groups"))
     y = read_responses(Y, factor.codes.size, "Y")
     require_same_index(groups=groups, Y=Y)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..design.sample import Sample
 from ..kernels import bases
 from ..kernels.bases import Fitted
 from ..kernels.jit import Flags, Floats, Ints
+from ..runtime.caching import cached_property
 from ..runtime.tiles import by_cost, map_tiles
 from .factoring import Factored
 from .rows import Rows

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..design.inputs import as_numbers, suggestion
+from ..design.arguments import require_choice, suggestion
+from ..design.matrices import as_numbers
 from ..kernels.jit import Floats, Ints
 from ..kernels.results import ALIASED, NON_FINITE
 from ..report import fit_plots
 from . import marginal
-from .diagnostics import influence_in_rows
 from .distributions import critical_t
+from .influence import influence_in_rows
 from .prediction import at_rows
+from .residuals import residuals_of
 
 if TYPE_CHECKING:
     from .fit import Fit
@@ -37,7 +39,7 @@ def _used(fit: "Fit") -> _Used:
     rows, weights = fit._rows, fit._rows.weights()
     own = np.flatnonzero(weights > 0)
     y = rows.values()[own].astype(np.float64)
-    return _Used(own, rows.cells()[0][own], y, rows.residuals()[own], weights[own])
+    return _Used(own, rows.cells()[0][own], y, residuals_of(rows)[own], weights[own])
 
 
 def _response_name(fit: "Fit") -> str:
@@ -71,12 +73,11 @@ def _fit(fit: "Fit", ax: Any, x: str | None = None, level: float = 0.95) -> Any:
         )
         places = np.concatenate([grid, seen])
         given = {x: places} | ({split.name: np.full(places.size, code)} if split else {})
-        means, errors = (
-            v[:, 0] for v in at_rows(fit, marginal.rows_at(fit, given, design.terms), True)
-        )
+        rows = marginal.rows_at(fit, given, design.terms)[:, design.intercept :]
+        means, spreads = (v[:, 0] for v in at_rows(fit, rows, True))
         if np.isnan(means).all():
             raise ValueError("the design is aliased, so it cannot predict there; draw 'observed'")
-        line, errors = means[: grid.size], errors[: grid.size]
+        line, errors = means[: grid.size], spreads[: grid.size] * fit._stats.error_scale[0]
         wide = np.hypot(errors, sigma / np.sqrt(np.median(used.weights)))
         points = means[grid.size :] + used.residuals[own]
         curves.append(
@@ -160,8 +161,7 @@ _KINDS: dict[str, Callable[..., Any]] = {
 
 
 def plot(fit: "Fit", kind: str, ax: Any, options: dict[str, Any]) -> Any:
-    if not isinstance(kind, str) or kind not in _KINDS:
-        raise ValueError(f"kind must be one of {', '.join(map(repr, _KINDS))}, not {kind!r}")
+    require_choice(kind, _KINDS, "kind")
     if len(fit) != 1:
         raise ValueError(
             f"a picture shows one response, and this fit has {len(fit):,}. Select one, as in "

@@ -1,26 +1,37 @@
 """Predictions at new rows, and their intervals."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..design import gate
 from ..design.columns import require_finite
-from ..design.inputs import Table, as_numbers, is_pandas, numbers_of, require_same_index
+from ..design.inputs import numbers_of
+from ..design.libraries import is_pandas, require_same_index
+from ..design.matrices import as_numbers
 from ..design.responses import read_weights
+from ..design.table import Table
 from ..design.terms import Design, numbered
-from ..kernels.jit import Floats
-from ..runtime.memory import require_memory
-from ..runtime.tiles import Tiling, map_ranges, tile_size
-from .coefficients import fill_estimates
+from ..kernels import hypothesis
+from ..kernels.jit import Floats, padded, scratch
+from ..kernels.lanes import LANES
+from ..kernels.precise import new_response
+from ..kernels.residuals import fill_residuals
+from ..kernels.views import Problems, view_of
+from ..runtime.memory import output, require_memory
+from ..runtime.tiles import by_cost, map_ranges
+from .coefficients import estimable, fill_estimates
 from .distributions import critical_t
+from .factoring import inverse_of, times_inverse
 from .ftests import quiet
 
 if TYPE_CHECKING:
     from .fit import Fit
 
 INTERVALS = ("confidence", "prediction")
+_FEW = 32
 
 
 class Prediction(NamedTuple):
@@ -59,7 +70,7 @@ def _as_table(design: Design, new: Any) -> Table:
     return table
 
 
-def _new_rows(design: Design, new: Any) -> tuple[Floats, Table | None]:
+def _new_rows(design: Design, new: Any) -> tuple[NDArray[Any], Table | None]:
     columns, table = design.width - design.intercept, None
     if is_pandas(new, "Series") and new.index.inferred_type == "string":
         named = design.recipe is not None or set(design.term_names) <= set(new.index)
@@ -74,9 +85,7 @@ def _new_rows(design: Design, new: Any) -> tuple[Floats, Table | None]:
         if x.ndim != 2 or x.shape[1] != columns:
             raise ValueError(f"new must have {columns} column(s), like X, but has shape {x.shape}")
     require_finite("a new predictor", x.T, np.ones(len(x), dtype=np.bool_))
-    rows = np.ones((len(x), design.width))
-    rows[:, design.intercept :] = x
-    return rows, table
+    return x, table
 
 
 def _new_weights(fit: "Fit", weights: Any, table: Table | None, rows: int) -> Floats:
@@ -100,35 +109,88 @@ def _new_weights(fit: "Fit", weights: Any, table: Table | None, rows: int) -> Fl
     return np.where(checked > 0, checked, np.nan)
 
 
-def at_rows(fit: "Fit", rows: Floats, with_errors: bool) -> tuple[Floats, Floats]:
-    """The means at rows of the design, and if asked for their standard errors."""
-    stats, (count, p) = fit._stats, rows.shape
+def _means_by_coefficients(fit: "Fit", x: NDArray[Any]) -> Floats:
+    """For a few responses this is quicker than solving for each row. The means are the fitted
+    values of a response of zeros."""
+    stats, p, count = fit._stats, fit._design.width, len(x)
+    fits, responses, inexact = stats.fits(), np.arange(stats.count), np.zeros(stats.count, np.bool_)
+    zero, means = np.zeros(1), output(stats.count, count)
+
+    def fill(start: int, stop: int) -> None:
+        views = view_of(x[start:stop, None]), view_of(zero), view_of(zero)
+        bounds, room = np.array([0, stop - start]), padded(stop - start, LANES)
+        problems = Problems(*views, bounds, stats.count, p, int(fit._design.intercept))
+        work = scratch(p, room), new_response(room, p), responses * count + start
+        fill_residuals(problems, fits, responses, inexact, True, responses, *work, means.ravel())
+
+    map_ranges(fill, by_cost(count, p * (0.5 + 0.2 * stats.count), padded(4 * p, LANES)))
+    return means.T
+
+
+def _solver(fit: "Fit", count: int) -> Callable[[Floats], hypothesis.Rows]:
+    """What turns rows of the design into rows that act on the effects."""
+    factors, p = fit._stats.factors, fit._design.width
+    plain = factors.kept[0, :p].all() and (fit._design.intercept or not factors.kept[0, p])
+    if count < p + _FEW or not plain:
+        return lambda rows: estimable(factors, rows)[0]
+    inverse = inverse_of(factors)
+
+    def solve(rows: Floats) -> hypothesis.Rows:
+        found = hypothesis.new_rows(p, len(rows))
+        found.values[:, :p] = times_inverse(rows, inverse).T
+        found.values[:, p], found.sizes[:] = fit._design.intercept, 1.0
+        return found
+
+    return solve
+
+
+def at_rows(fit: "Fit", x: NDArray[Any], with_spreads: bool) -> tuple[Floats, Floats]:
+    """The means at rows of the design, less its intercept, and if asked for their standard
+    errors over ``Stats.error_scale``."""
+    stats, count, p = fit._stats, len(x), fit._design.width
     require_memory(
-        8 * count * stats.count * (1 + 4 * with_errors),
+        8 * count * stats.count * (1 + 2 * with_spreads),
         f"{count:,} predictions of each of {stats.count:,} responses",
         "Select some responses first, as in fit[:1000].",
     )
-    means, errors = np.empty((count, stats.count)), np.empty((count * with_errors, stats.count))
+    spreads = output(count * with_spreads, stats.count)
+    if 0 < stats.count < _FEW < count and not with_spreads and stats.factors.kept[:, :p].all():
+        return _means_by_coefficients(fit, x), spreads
+    means = output(count, stats.count)
+    solve = _solver(fit, count)
 
     def fill(start: int, stop: int) -> None:
-        fill_estimates(stats, rows[start:stop], means[start:stop], errors[start:stop])
+        rows = np.ones((stop - start, p))
+        rows[:, fit._design.intercept :] = x[start:stop]
+        fill_estimates(stats, rows, solve(rows), means[start:stop], spreads[start:stop])
 
-    map_ranges(fill, Tiling(count, max(256, tile_size(30 + 3 * p * p))))
-    errors *= stats.error_scale
-    return means, errors
+    map_ranges(fill, by_cost(count, 20 + p * (3 + 0.05 * p), 256))
+    return means, spreads
 
 
 def predict(fit: "Fit", new: Any, interval: str | None, level: float, weights: Any) -> Any:
     if interval is not None and interval not in INTERVALS:
         raise ValueError(f"interval must be 'confidence', 'prediction' or None, not {interval!r}")
-    rows, table = _new_rows(fit._design, new)
-    means, errors = at_rows(fit, rows, interval is not None)
+    (x, table), stats = _new_rows(fit._design, new), fit._stats
+    means, low = at_rows(fit, x, interval is not None)
     pick = 0 if fit._axis.single else slice(None)
     if interval is None:
         return means[:, pick]
-    if interval == "prediction":
-        roots = np.sqrt(_new_weights(fit, weights, table, len(rows)))
-        errors = np.hypot(errors, fit._stats.sigma / roots[:, None])
-    with quiet():
-        half = errors * critical_t(level, fit._stats.df_error)
-    return Prediction(means[:, pick], (means - half)[:, pick], (means + half)[:, pick])
+    scale, high = stats.error_scale * critical_t(level, stats.df_error), output(*means.shape)
+    noise = _new_weights(fit, weights, table, len(x)) if interval == "prediction" else None
+    # A robust spread is over the residual norm, whose square is so many error variances.
+    variances = stats.df_resid if stats.robust else 1
+
+    def fill(start: int, stop: int) -> None:
+        part, half = slice(start, stop), low[start:stop]
+        with quiet():
+            if noise is not None:
+                np.square(half, out=half)
+                half += 1 / (noise[part, None] * variances)
+                np.sqrt(half, out=half)
+            half *= scale
+            np.add(means[part], half, out=high[part])
+            np.subtract(means[part], half, out=half)
+
+    map_ranges(fill, by_cost(len(x), 2 * stats.count + 1))
+    return Prediction(means[:, pick], low[:, pick], high[:, pick])

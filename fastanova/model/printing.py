@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..design.arguments import require_choice
 from ..design.terms import RESIDUALS, Design
 from ..kernels.jit import Floats
 from ..report import layouts
@@ -13,6 +14,7 @@ from ..report.document import Document
 from .axis import Axis
 from .distributions import critical_f
 from .ftests import FTests, quiet
+from .residuals import residuals_of
 from .status import describe
 
 if TYPE_CHECKING:
@@ -90,7 +92,7 @@ def _residual_block(fit: "Fit") -> tuple[layouts.Spread | None, int]:
     rows = fit._source
     if rows is None:
         return None, 0
-    residuals = rows.residuals() * (np.sqrt(rows.weights()) if rows.sample.weighted else 1.0)
+    residuals = residuals_of(rows) * (np.sqrt(rows.weights()) if rows.sample.weighted else 1.0)
     shown = np.flatnonzero(~np.isnan(residuals))
     title = "Weighted Residuals:" if rows.sample.weighted else "Residuals:"
     missing = residuals.size - shown.size
@@ -204,8 +206,7 @@ def f_table(
 
 
 def anova(table: "AnovaTable", layout: str, alpha: float) -> Document:
-    if layout not in LAYOUTS:
-        raise ValueError(f"layout must be one of {', '.join(map(repr, LAYOUTS))}, not {layout!r}")
+    require_choice(layout, LAYOUTS, "layout")
     fit, found = table._fit, table._tests
     kind = f"{_TYPE_NAMES[table.type]} sums of squares{_kinds(fit._design)}"
     if len(fit) != 1:

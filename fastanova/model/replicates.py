@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.jit import Floats, Ints
+from ..design.sample import Sample
+from ..kernels import replicates as kernels
+from ..kernels.jit import Floats, Ints, Slots, scratch
 from ..kernels.triangle import EPSILON, EXACT_BELOW
-from ..runtime.tiles import by_cost, map_ranges
 from .ftests import FTests, quiet
+from .residuals import Residuals
 from .rows import Rows
 from .tables import Test
 
@@ -17,55 +19,46 @@ if TYPE_CHECKING:
     from .fit import Fit
 
 
-def row_codes(values: NDArray[Any]) -> Ints:
-    """Number the distinct rows of a matrix, by their bytes."""
-    rows = np.ascontiguousarray(values)
-    return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
+def row_codes(values: NDArray[Any], bounds: Ints | None = None) -> Slots:
+    """Number the distinct rows of a matrix from 0, or those between each two ``bounds``."""
+    bounds = np.array([0, len(values)]) if bounds is None else bounds
+    bits = np.add(values, 0.0, dtype=np.float64, order="C").view(np.int64)  # -0 is 0
+    table, codes = np.empty(2 * np.diff(bounds).max(), np.int32), np.empty(len(bits), np.int32)
+    kernels.number_rows(bits, bounds, table, codes)
+    return codes
 
 
-def _codes_within(owners: Ints, x: NDArray[Any]) -> Ints:
-    """Number each owner's distinct rows from 0. The owners are in order."""
-    keys = owners * owners.size + row_codes(np.column_stack([np.ones(len(x)), x + 0.0]))
-    codes = np.unique(keys, return_inverse=True)[1]
-    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-    return codes - np.repeat(
-        np.minimum.reduceat(codes, firsts), np.diff(firsts, append=owners.size)
-    )
+def _replicate_codes(sample: Sample) -> Slots:
+    rows, designs, columns = sample.x.shape
+    if sample.layout == "stacked":
+        x = sample.x.transpose(1, 0, 2).reshape(designs * rows, columns)
+        return row_codes(x, np.arange(designs + 1) * rows)
+    x = sample.x[: sample.bounds[-1], 0]
+    others: list[Any] = [*sample.sources.values(), *sample.codes.values()]
+    return row_codes(np.column_stack([x, *others]) if others else x, sample.bounds)
 
 
-def _split(rows: Rows, codes: Ints | None) -> Floats:
+def _split(rows: Rows, codes: Slots) -> Floats:
     """Each fit's lack of fit and pure error, over its unit squared, and its distinct rows."""
-    sample, count, offsets = rows.sample, rows.stats.count, rows.offsets(rows.sources)
-    owners, (places, columns) = np.repeat(np.arange(count), np.diff(offsets)), rows.cells()
-    local = _codes_within(owners, sample.x[places, columns]) if codes is None else codes[places]
-    keys, weights = offsets[owners] + local, rows.weights()
-    errors = np.where(weights > 0, rows.residuals() / rows.stats.unit[owners], 0.0)
-    totals = np.bincount(keys, weights, owners.size)
-    means = np.bincount(keys, weights * errors, owners.size) / np.where(totals > 0, totals, 1.0)
-    parts = totals * means**2, weights * (errors - means[keys]) ** 2, totals > 0
-    return np.array([np.bincount(owners, part, count) for part in parts])
+    residuals, most = Residuals(rows), int(codes.max()) + 1
+    found = np.empty((rows.stats.count, kernels.DISTINCT + 1))
 
+    def fill(start: int, stop: int, values: Floats) -> None:
+        part, groups = slice(start, stop), scratch(most, 2)
+        given = residuals.problems, residuals.sources[part], rows.stats.unit[part]
+        kernels.split_residuals(*given, values, codes, groups, found[part])
 
-def _split_all(source: Rows, codes: Ints | None) -> Floats:
-    sample, stats, found = source.sample, source.stats, np.empty((3, source.stats.count))
-
-    def fill(start: int, stop: int) -> None:
-        index = np.arange(start, stop)
-        with quiet():
-            found[:, start:stop] = _split(source.take(index, stats.take(index)), codes)
-
-    map_ranges(fill, by_cost(stats.count, 4 * sample.typical_rows))
+    residuals.run(None, fill, 1.0)
     return found
 
 
 def lack_of_fit(fit: "Fit") -> Test:
-    sample, stats, codes = fit._rows.sample, fit._stats, None
-    if sample.layout != "stacked":
-        segments = np.repeat(np.arange(sample.bounds.size - 1), np.diff(sample.bounds))
-        columns = [sample.x[: segments.size, 0], *sample.sources.values(), *sample.codes.values()]
-        codes = _codes_within(segments, np.column_stack(columns))
-    found = np.hstack([_split_all(part, codes) for part in fit._rows.in_slabs()])
-    (lack, pure), distinct = found[:2], found[2].astype(np.int64)
+    sample, stats = fit._rows.sample, fit._stats
+    codes = _replicate_codes(sample)
+    found = np.vstack([_split(part, codes) for part in fit._rows.in_slabs()]).T
+    lack, pure = found[kernels.LACK], found[kernels.PURE]
+    distinct = found[kernels.DISTINCT].astype(np.int64)
+    distinct = distinct[:1] if (distinct == distinct[:1]).all() else distinct
     df, df_pure = distinct - stats.rank, stats.n - distinct
     if stats.count and not df_pure.any():
         raise ValueError(

@@ -1,7 +1,7 @@
 """Whatever needs the rows again, after checking that they are still the ones fitted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from ..design.sample import Sample
 from ..design.terms import Variable
 from ..kernels import rows as kernels
-from ..kernels.jit import Flags, Floats, Ints, padded, scratch
+from ..kernels.jit import Flags, Floats, Ints, scratch
 from ..kernels.lanes import LANES
-from ..kernels.precise import new_response
 from ..kernels.views import view_of
 from ..runtime.memory import require_memory
 from ..runtime.slabs import Slabs, is_mapped, slab_width
@@ -43,21 +42,33 @@ def checksums(sample: Sample, sources: Ints) -> NDArray[np.uint32]:
 class Rows:
     """The data behind some fits: fit j is the sample's problem ``chosen[j]``, or j.
 
-    ``trusted`` data is the package's own copy, which nobody can have overwritten.
+    ``trusted`` data is the package's own copy, which nobody can have overwritten. Selections share
+    the ``basis`` of the design, which is a list of one once it has been needed.
     """
 
     sample: Sample
     stats: Stats
     chosen: Ints | None = None
     trusted: bool = False
+    basis: list[Floats] = field(default_factory=list)
 
     @property
     def sources(self) -> Ints:
         return np.arange(self.stats.count) if self.chosen is None else self.chosen
 
-    def take(self, index: Ints, stats: Stats) -> "Rows":
+    @property
+    def complete(self) -> Flags:
+        """Whether each response has all the rows of a shared design, and their weights."""
+        sample, count = self.sample, self.stats.count
+        if sample.layout != "shared" or sample.cell_weights is not None:
+            return np.zeros(count, dtype=np.bool_)
+        weights = sample.row_weights
+        rows = len(sample.y) if weights.size == 1 else np.count_nonzero(weights)
+        return np.full(count, self.stats.n == rows)
+
+    def take(self, index: Ints) -> "Rows":
         chosen = index if self.chosen is None else self.chosen[index]
-        return Rows(self.sample, stats, chosen, self.trusted)
+        return Rows(self.sample, self.stats.take(index), chosen, self.trusted, self.basis)
 
     def loaded(self) -> "Rows":
         """The same, with the responses in memory."""
@@ -66,7 +77,7 @@ class Rows:
         cells = len(self.sample.y) * self.stats.count
         require_memory(16 * cells, f"{cells:,} values", _REMEDY)
         index = slice(None) if self.chosen is None else self.chosen
-        return Rows(self.sample.columns(index), self.stats, None, self.trusted)
+        return Rows(self.sample.columns(index), self.stats, None, self.trusted, self.basis)
 
     def in_slabs(self) -> Iterator["Rows"]:
         """`loaded`, some of the responses at a time."""
@@ -75,7 +86,7 @@ class Rows:
             yield self.loaded()
             return
         for index in np.array_split(np.arange(count), -(-count // slab_width(len(self.sample.y)))):
-            yield self.take(index, self.stats.take(index)).loaded()
+            yield self.take(index).loaded()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A selection takes only its own responses, and a whole matrix on disk stays behind."""
@@ -106,34 +117,15 @@ class Rows:
         return sources
 
     def offsets(self, sources: Ints) -> Ints:
-        offsets = np.concatenate([[0], np.cumsum(self.sample.rows_of(sources)[1])])
-        require_memory(
-            8 * offsets[-1],
-            f"{offsets[-1]:,} values",
-            _REMEDY,
-        )
+        if self.sample.bounds.size == 2:
+            offsets = np.arange(sources.size + 1) * self.sample.most_rows
+        else:
+            offsets = np.append(0, np.cumsum(self.sample.rows_of(sources)[1]))
+        require_memory(8 * offsets[-1], f"{offsets[-1]:,} values", _REMEDY)
         return offsets
 
-    def residuals(self, as_fitted: bool = False) -> Floats:
-        """Each fit's residuals, or fitted values, one fit after another."""
-        if not self.sample.in_memory:
-            return self.loaded().residuals(as_fitted)
-        sample, sources = self.sample, self.verified()
-        problems, fits, offsets = sample.problems(), self.stats.fits(), self.offsets(sources)
-        p, rows = sample.width, int(np.diff(offsets).max(initial=1))
-        out, exact = np.empty(offsets[-1]), np.zeros(sources.size, dtype=np.bool_)
-        exact[self.stats.exact] = True
-        map_tiles(
-            lambda start, stop, work: kernels.fill_residuals(
-                problems, fits, sources, exact, as_fitted, start, stop, *work, offsets, out
-            ),
-            by_cost(sources.size, 100 + out.size / max(sources.size, 1) * (1 + 0.2 * p)),
-            lambda: (scratch(p, padded(rows, LANES)), new_response(rows, p)),
-        )
-        return out
-
     def weights(self) -> Floats:
-        """Like ``residuals``: each row's weight, or 0 where it does not count."""
+        """One fit after another, each row's weight, or 0 where it does not count."""
         if not self.sample.in_memory:
             return self.loaded().weights()
         sources = self.verified()
@@ -143,19 +135,19 @@ class Rows:
         return out
 
     def cells(self) -> tuple[Ints, Ints]:
-        """Like ``residuals``: each value's row and column in the sample's ``y``."""
+        """Like `weights`: each value's row and column in the sample's ``y``."""
         first, counts = self.sample.rows_of(self.sources)
         rows = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
         return rows, np.repeat(self.sources % self.sample.y.shape[1], counts)
 
     def values(self) -> NDArray[Any]:
-        """Like ``residuals``: the responses themselves."""
+        """Like `weights`: the responses themselves."""
         rows = self.loaded()
         rows.verified()
         return rows.sample.y[rows.cells()]
 
     def input_rows(self) -> Ints:
-        """Like ``residuals``: each row's position in the input."""
+        """Like `weights`: each row's position in the input."""
         places = self.cells()[0]
         return places if self.sample.order is None else self.sample.order[places].astype(np.int64)
 
@@ -194,8 +186,7 @@ class Rows:
         sums = np.empty(count)
 
         def add(start: int, stop: int) -> None:
-            index = np.arange(start, stop)
-            part = self.take(index, self.stats.take(index))
+            part = self.take(np.arange(start, stop))
             weights = part.weights()
             np.log(weights, out=weights, where=weights > 0)
             sums[start:stop] = np.add.reduceat(weights, part.offsets(part.sources)[:-1])

@@ -143,7 +143,7 @@ def _mend_lost_levels(
     values, df = sums.values, np.broadcast_to(sums.df, sums.values.shape).copy()
     factors = [variable for variable in design.variables if variable.is_factor and rows]
     short = stats.take(lost)
-    present = rows.take(lost, short).levels_present(factors) if rows else []
+    present = rows.take(lost).levels_present(factors) if rows else []
     counts = {
         factor.name: marks.sum(axis=1) for factor, marks in zip(factors, present, strict=True)
     }

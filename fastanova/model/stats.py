@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from ..kernels import results
 from ..kernels.jit import Flags, Floats, Ints, Slots
 from ..kernels.results import Factors
 from ..kernels.wald import Fits
+from ..runtime.caching import cached_property
 
 _EXACT = results.CONSTANT | results.PERFECT_FIT | results.NO_RESIDUAL_DF
 

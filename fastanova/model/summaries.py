@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..design.inputs import as_numbers
+from ..design.matrices import as_numbers
 from ..design.responses import MOST_ROWS
 from ..design.terms import numeric_design
 from ..kernels.results import ALIASED, CONSTANT, NO_RESIDUAL_DF, PERFECT_FIT
@@ -15,6 +15,8 @@ from .fit import Fit
 from .ftests import quiet
 from .stats import Stats
 from .status import warn_of
+
+_LARGEST = 1e100
 
 
 def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: Any) -> Fit:
@@ -71,13 +73,18 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
     )
     noise = np.maximum(tolerance * (np.sqrt(syy) + np.abs(y_mean)), np.finfo(np.float64).tiny)
 
-    factors = new_factors(n.size + 1, 2)
-    factors.upper[1:, 0, 0, 0] = factors.upper[1:, 2, 0, 0] = np.sqrt(n)
-    factors.upper[1:, 1, :, 0] = np.column_stack([np.sqrt(n) * x_mean, np.sqrt(sxx)])
-    factors.kept[:] = True
-    factors.kept[1:, 1] = varies
+    triangles = np.array([np.sqrt(n), np.sqrt(n) * x_mean, np.sqrt(sxx)])
+    # As in a fit of stacked designs, a triangle is an update unless it needs more care.
+    own = np.flatnonzero((sxx < 1 / _LARGEST) | (sxx > _LARGEST) | (abs(x_mean) > _LARGEST**0.5))
+    factors = new_factors(own.size + 1, 2)
     factors.upper[0, :, :, 0] = [[1, 0], [0, 1], [1, 0]]
+    factors.upper[1:, 0, 0, 0] = factors.upper[1:, 2, 0, 0] = triangles[0, own]
+    factors.upper[1:, 1, :, 0] = triangles[1:, own].T
+    factors.kept[:] = True
+    factors.kept[1:, 1] = varies[own]
     slots = np.arange(n.size, dtype=np.int32)
+    factor_of, update_of = np.zeros(n.size * (own.size > 0), dtype=np.int32), slots.copy()
+    factor_of[own], update_of[own] = slots[: own.size] + 1, -1
     stats = Stats(
         n.astype(np.int32),
         y_mean,
@@ -86,7 +93,9 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
         status.astype(np.uint8),
         factors,
         np.array([True, varies.any()]),
-        factor_of=slots + 1,
+        factor_of=factor_of,
+        update_of=update_of,
+        updates=triangles[None],
         refined_of=slots,
         refined=np.column_stack([y_mean - slope * x_mean, np.where(varies, slope, np.nan)]),
     )

@@ -2,19 +2,20 @@
 
 import numbers
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..design.arguments import require_probability
 from ..design.terms import RESIDUALS, TOTAL
 from ..kernels.jit import Floats
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
+from ..runtime.caching import cached_property
 from . import discoveries, multiplicity, printing
 from .axis import Axis
-from .distributions import critical_f, critical_t, require_probability
+from .distributions import critical_f, critical_t
 from .ftests import FTests, Tested, quiet
 from .stats import pick
 
@@ -71,8 +72,7 @@ class FResults(Displayed):
         tests = self._tests
         columns = {"statistic": tests.F, "p_value": tests.p, "neg_log10_p": tests.neg_log10_p}
         if adjust is not None:
-            adjusted = [multiplicity.adjust(row, adjust) for row in tests.p]
-            columns["p_adjusted"] = np.array(adjusted).reshape(tests.p.shape)
+            columns["p_adjusted"] = multiplicity.adjust_rows(tests.p, adjust)
         return columns
 
 
@@ -146,12 +146,15 @@ class Test(FResults):
         """The ``k`` most significant rows of `to_frame`, adjusted over all the responses."""
         if not isinstance(k, numbers.Integral) or k < 0:
             raise ValueError(f"k must be a whole number that is not negative, not {k!r}")
-        strength = self._tests.neg_log10_p[0]
-        tested = np.flatnonzero(~np.isnan(strength))
-        if 0 < k < tested.size:
-            tested = tested[strength[tested] >= np.partition(strength[tested], -k)[-k]]
-        best = tested[np.argsort(-strength[tested], kind="stable")[:k]]
-        columns = {name: pick(values, best) for name, values in self._columns(adjust).items()}
+        p, strength = self._tests.p[0], self._tests.neg_log10_p[0]
+        ranked = np.sort(p)
+        ranked = ranked[: np.searchsorted(ranked, np.nan)]
+        best = np.flatnonzero(p <= (ranked[min(k, ranked.size) - 1] if k and ranked.size else -1))
+        best = best[np.argsort(-strength[best], kind="stable")[:k]]
+        columns = {name: pick(values, best) for name, values in self._columns(None).items()}
+        if adjust is not None:
+            adjusted = multiplicity.adjust_sorted(ranked, adjust, ranked.size)
+            columns["p_adjusted"] = adjusted[np.searchsorted(ranked, p[best])]
         return long_frame(self._axis.labels[best], None, columns).set_axis(best)
 
     def plot(self, kind: str = "histogram", ax: Any = None) -> Any:

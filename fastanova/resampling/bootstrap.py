@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..design.arguments import as_flag, require_choice, require_probability
 from ..kernels.intervals import FAILED, HIGH, LOW, MEAN, SPREAD
 from ..kernels.jit import Floats, Ints
 from ..kernels.refits import PAIRS, RESIDUAL, WILD
 from ..kernels.results import NO_RESIDUAL_DF, NON_FINITE
-from ..model.distributions import require_probability
 from ..model.fit import Fit
 from ..model.ftests import quiet
 from ..model.parts import Part, parts_of
@@ -243,13 +243,8 @@ def bootstrap(
     (4, 500)
     """
     require_fit(fit, "bootstrap")
-    if not isinstance(scheme, str) or scheme.lower() not in SCHEMES:
-        raise ValueError(f"scheme must be one of {', '.join(map(repr, SCHEMES))}, not {scheme!r}")
-    if not isinstance(interval, str) or interval.lower() not in INTERVALS:
-        raise ValueError(
-            f"interval must be one of {', '.join(map(repr, INTERVALS))}, not {interval!r}"
-        )
-    scheme = scheme.lower()
+    require_choice(scheme := str(scheme).lower(), SCHEMES, "scheme")
+    require_choice(interval := str(interval).lower(), INTERVALS, "interval")
     if strata is not None and scheme != "pairs":
         raise ValueError("strata= is for the pairs scheme; the others keep every row in place")
     if cluster is not None and scheme == "residual":
@@ -258,8 +253,7 @@ def bootstrap(
         raise ValueError(
             f"the name {name!r} is reserved for a row of the results; rename that column"
         )
-    if keep not in (True, False):
-        raise TypeError(f"keep must be True or False, not {keep!r}")
+    keep = as_flag(keep, "keep")
     clusters = read_labels(fit, cluster, "cluster")
     if clusters is not None and np.unique(clusters[clusters >= 0]).size < 2:
         raise ValueError("the rows are all in one cluster, so there is nothing to resample")
@@ -275,7 +269,7 @@ def bootstrap(
         fit.cov,
         fit._stats.estimable,
         resamples,
-        interval.lower(),
+        interval,
         -NormalDist().inv_cdf((1 - level) / 2),
         read_labels(fit, strata, "strata"),
         clusters,

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..design.inputs import as_categories, as_column, as_count, require_index
+from ..design.arguments import as_count
+from ..design.inputs import as_categories, as_column
+from ..design.libraries import require_index
 from ..kernels.jit import Ints, Slots
 from ..model.fit import Fit
 from ..model.parts import Part
@@ -63,7 +65,7 @@ def codes_in(part: Part, labels: Slots | None, what: str) -> Ints:
     return codes
 
 
-def run_bounds(*keys: Ints) -> Ints:
+def run_bounds(*keys: Ints | Slots) -> Ints:
     """Where any of some sorted keys changes, with both ends."""
     changes = np.flatnonzero(np.any([np.diff(key) for key in keys], axis=0)) + 1
     return np.concatenate([[0], changes, [keys[0].size]])

@@ -60,7 +60,7 @@ def enumerated(
         part, plan = drawn(part, blocks, True)
         total = 2 ** min(plan.bounds.size - 1, 64)
         return (part, plan._replace(total=total)) if total <= most else None
-    classes = row_codes(np.column_stack([part.x, part.weights]) + 0.0)
+    classes = row_codes(np.column_stack([part.x, part.weights]))
     for step in range(2 if by_gaps and part.own.any() else 1):
         if step:
             weights = part.cell_weights

@@ -4,13 +4,14 @@ import hashlib
 import numbers
 import re
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..kernels.draws import GENERATORS, fill_tails
 from ..kernels.jit import Floats, scratch
+from .caching import cached_property
 
 _WARM_UP = 12 * GENERATORS
 

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from ..design import gate
 from ..design.columns import require_finite
 from ..design.formula import expand
-from ..design.inputs import Table, as_numbers, length
+from ..design.inputs import length
+from ..design.matrices import as_numbers
 from ..design.sample import Sample
+from ..design.table import Table
 from ..kernels import directions
 from ..kernels.directions import Directions
 from ..kernels.jit import Floats, Slots, padded, scratch
@@ -22,6 +24,7 @@ from ..model.coefficients import Coefficients
 from ..model.factoring import Factored
 from ..model.fitting import fit_sample
 from ..model.ftests import quiet
+from ..model.residuals import basis_of, residuals_of
 from ..model.rows import Rows
 from ..model.stats import Stats
 
@@ -71,7 +74,7 @@ class Covariates:
         self._norms = np.hypot.reduce(design.saved.upper[0, :-1, :, 0], axis=1)
         kept = np.flatnonzero(design.estimable)
         self.n, self.p, self.used = design.n, kept.size, design.factor.weights
-        self.basis = design.orthonormal[0][kept]
+        self.basis, self._whole_basis = design.orthonormal[0][kept], basis_of(design)
 
     def sample(self, y: NDArray[Any], x: Floats | None = None) -> Sample:
         """For responses (rows, count), with columns (rows, 1 or count, d) after the covariates."""
@@ -85,7 +88,8 @@ class Covariates:
     def _residuals(self, values: Floats) -> tuple[Stats, Floats]:
         sample = self.sample(values.T)
         stats = fit_sample(sample, "classical")
-        return stats, Rows(sample, stats, trusted=True).residuals().reshape(values.shape)
+        rows = Rows(sample, stats, trusted=True, basis=[self._whole_basis])
+        return stats, residuals_of(rows).reshape(values.shape)
 
     def new_directions(self, count: int, d: int, width: int) -> Directions:
         """Room for variables of d columns, rounded in groups of ``width``, as yet without gaps."""

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..design import gate
-from ..design.inputs import as_numbers, require_same_index
+from ..design.libraries import require_same_index
+from ..design.matrices import as_numbers
 from ..design.responses import read_responses
 from ..kernels.complete import BLOCK
 from ..kernels.jit import Floats

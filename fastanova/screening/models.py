@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..design import gate
+from ..design.arguments import as_count
 from ..design.columns import require_room, term_columns
 from ..design.formula import merge
-from ..design.inputs import Table, as_count
 from ..design.syntax import FormulaError, deparse
+from ..design.table import Table
 from ..design.terms import Design, Term, code_terms, right_side
 from ..kernels import subsets
 from ..kernels.jit import Flags

@@ -1,14 +1,15 @@
 """``scan``: each predictor against each response."""
 
 import numbers
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..design import gate
-from ..design.inputs import as_count, as_numbers, require_same_index
+from ..design.arguments import as_count, as_flag
+from ..design.libraries import require_same_index
+from ..design.matrices import as_numbers
 from ..design.responses import read_responses
 from ..kernels.jit import Floats, Ints
 from ..kernels.results import ALIASED
@@ -17,6 +18,7 @@ from ..model.multiplicity import adjust_among
 from ..model.status import describe, warn
 from ..report import layouts
 from ..report.document import Displayed, Document
+from ..runtime.caching import cached_property
 from ..runtime.memory import require_memory
 from ..runtime.slabs import map_slabs
 from .covariates import Covariates, read_covariates
@@ -275,8 +277,7 @@ def scan(
         isinstance(p_threshold, numbers.Real) and 0 < p_threshold <= 1
     ):
         raise ValueError(f"p_threshold must be above 0 and at most 1, not {p_threshold!r}")
-    if factor not in (True, False):
-        raise TypeError(f"factor must be True or False, not {factor!r}")
+    factor = as_flag(factor, "factor")
     x = read_responses(X, None, "X")
     rows, predictors = x.values.shape
     y = read_responses(Y, rows, "Y")

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..design.arguments import require_choice
 from ..design.gate import Request
 from ..design.sample import Sample
 from ..kernels.candidates import Scores
@@ -21,6 +21,7 @@ from ..model.rows import Rows
 from ..model.status import warn_of
 from ..report import layouts
 from ..report.document import Displayed, Document
+from ..runtime.caching import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,8 +105,7 @@ class Selection(Displayed):
             return root * root if name == "press" else root
 
     def _badness(self, by: str) -> Floats:
-        if by not in CRITERIA:
-            raise ValueError(f"by must be one of {', '.join(map(repr, CRITERIA))}, not {by!r}")
+        require_choice(by, CRITERIA, "by")
         # Adjusted R² falls as sigma rises, which needs no common baseline. Roots do not overflow.
         name = {"adj_r2": "sigma", "press": "root of press"}.get(by, by)
         values = self._measure(name, slice(None), slice(None))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..design.inputs import as_numbers, numbers_of
+from ..design.inputs import numbers_of
+from ..design.matrices import as_numbers
 from ..design.responses import read_weights
 from ..kernels.complete import BLOCK
 from ..kernels.jit import Floats

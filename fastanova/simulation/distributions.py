@@ -1,7 +1,7 @@
 """Draw from SciPy's distributions, quickly where they are continuous."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..kernels import draws
 from ..kernels.jit import Floats, scratch
 from ..kernels.pieces import NODES, NODES_TO_POWERS, TERMS
+from ..runtime.caching import cached_property
 from ..runtime.seeds import Stream
 
 _TOLERANCE = 1e-9  # of a piece's error, against the interquartile range or the value

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..design.inputs import suggestion
+from ..design.arguments import suggestion
 from ..model.fit import Fit
 from ..report import plots
 from .measures import Outcome

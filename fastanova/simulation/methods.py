@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.inputs import suggestion
+from ..design.arguments import suggestion
 from ..design.terms import Design
 from ..kernels import tally
 from ..kernels.jit import Floats, Ints, padded

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..design.arguments import require_probability
 from ..model import squares
-from ..model.distributions import require_probability
 from .methods import OVERALL
 from .scenario import Scenario
 from .theory import Theory

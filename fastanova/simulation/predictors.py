@@ -3,32 +3,26 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ..design import gate
+from ..design.arguments import as_count
 from ..design.formula import expand
-from ..design.inputs import (
-    Categories,
-    Column,
-    Table,
-    as_column,
-    as_count,
-    length,
-    missing_in,
-    require_same_index,
-)
+from ..design.inputs import Categories, Column, as_column, length, missing_in
+from ..design.libraries import require_same_index
 from ..design.sample import Sample
 from ..design.syntax import deparse, label, names_in, parse_formula
+from ..design.table import Table
 from ..kernels.hypothesis import Rows
 from ..kernels.jit import Floats
 from ..model.coefficients import shared_coefficient_rows
 from ..model.factoring import Factored
 from ..model.fitting import fit_sample
 from ..model.stats import Stats
+from ..runtime.caching import cached_property
 from ..runtime.seeds import Stream, describe
 from .distributions import Drawn, is_distribution
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..design.inputs import as_count, is_pandas
+from ..design.arguments import as_count, require_probability
+from ..design.libraries import is_pandas
 from ..kernels import tally
-from ..model.distributions import require_probability
 from ..model.fit import Fit
 from ..model.stats import Stats, concatenate
 from ..model.status import silenced

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..design.inputs import as_count, as_numbers, is_pandas, suggestion
+from ..design.arguments import as_count, suggestion
+from ..design.libraries import is_pandas
+from ..design.matrices import as_numbers
 from ..kernels.complete import BLOCK
 from ..kernels.draws import fill_linear
 from ..kernels.jit import Floats

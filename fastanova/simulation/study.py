@@ -2,15 +2,15 @@
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..design.inputs import suggestion
+from ..design.arguments import suggestion
 from ..model.fit import Fit
 from ..report.document import Displayed, Document
 from ..report.layouts import frame_table
+from ..runtime.caching import cached_property
 from . import figures, measures
 from .measures import Outcome
 from .methods import Method

@@ -1,7 +1,6 @@
 """What is known exactly about some scenarios under one model."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ..model.fitting import fit_sample
 from ..model.ftests import quiet, relative_squares
 from ..model.squares import Sums
 from ..model.stats import Stats
+from ..runtime.caching import cached_property
 from .predictors import Model
 from .scenario import Scenario
 

@@ -1,0 +1,82 @@
+"""Arrays, series and frames become numbers that kernels can read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels.views import READABLE
+from ..runtime.slabs import Slabs, is_sliceable
+from .inputs import as_array, as_column, as_labels, from_array, numbers_of
+from .libraries import (
+    OTHER_LIBRARIES,
+    is_pandas,
+    library_of,
+    offers,
+    require_rows,
+    through_narwhals,
+)
+
+
+def as_numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """An array that kernels can read, copied only if it must be, and its columns' names."""
+    if (
+        isinstance(values, np.ndarray)
+        and not np.ma.isMaskedArray(values)
+        and values.dtype in READABLE
+    ):
+        return np.asarray(values), None
+    if _is_frame(values):
+        return _frame_numbers(values, what)
+    if is_pandas(values, "Series") or through_narwhals(values) is not None:
+        name = getattr(values, "name", None)
+        names = None if name in (None, "") else as_labels([name])
+        return numbers_of(as_column(values, what), what), names
+    array = as_array(values, what)
+    if array.dtype in READABLE and not np.ma.is_masked(array):
+        return np.asarray(array), None
+    return numbers_of(from_array(array.ravel()), what).reshape(array.shape), None
+
+
+def as_matrix(values: Any, what: str) -> tuple[Any, NDArray[Any] | None]:
+    """``as_numbers``, but a matrix on disk or on other machines stays there."""
+    if isinstance(values, Slabs):
+        return values, None
+    return (Slabs(values), None) if is_sliceable(values) else as_numbers(values, what)
+
+
+def _is_frame(values: Any) -> bool:
+    if isinstance(values, Mapping) or is_pandas(values, "DataFrame"):
+        return True
+    return library_of(values) in OTHER_LIBRARIES and offers(values, "columns")
+
+
+def _whole(frame: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """A frame's names, and if its types allow, all its numbers by its library's own means."""
+    if isinstance(frame, Mapping):
+        return as_labels(frame), None
+    if is_pandas(frame, "DataFrame"):
+        coded = any(is_pandas(kind, "CategoricalDtype") for kind in set(frame.dtypes))
+        return frame.columns.to_numpy(copy=True), None if coded else frame.to_numpy()
+    if library_of(frame) == "pyarrow":
+        from pyarrow.types import is_floating, is_integer
+
+        numeric = all(is_floating(kind) or is_integer(kind) for kind in set(frame.schema.types))
+        columns = [one.to_numpy(zero_copy_only=False) for one in frame.columns if numeric]
+        return as_labels(frame.column_names), np.array(columns).T if columns else None
+    require_rows(frame)
+    numeric = offers(frame, "dtypes") and all(kind.is_numeric() for kind in set(frame.dtypes))
+    return as_labels(frame.columns), frame.to_numpy() if numeric else None
+
+
+def _frame_numbers(frame: Any, what: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    names, whole = _whole(frame)
+    if whole is not None and whole.dtype in READABLE:
+        return whole, names
+    columns = frame.items() if hasattr(frame, "items") else ((x, frame[x]) for x in names)
+    described = ((column, f"column {name!r} of {what}") for name, column in columns)
+    parts = [numbers_of(as_column(column, text), text) for column, text in described]
+    if len({len(part) for part in parts}) != 1:
+        raise ValueError(f"{what} must have at least one column, and all of one length")
+    return np.array(parts, dtype=np.float64).T, names
