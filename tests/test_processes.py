@@ -40,7 +40,8 @@ def pool_of(kind):
     if kind != "dask":
         return ProcessPoolExecutor(2, multiprocessing.get_context(kind))
     from distributed import Client
-    return Client(n_workers=1, threads_per_worker=3, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    return Client(n_workers=1, threads_per_worker=3, **local)
 
 if __name__ == "__main__":
     expected = everything()

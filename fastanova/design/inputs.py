@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.jit import Flags, Floats, Slots
+from ..kernels.grouping import count_codes
+from ..kernels.jit import Flags, Floats, Ints, Slots
 from ..kernels.views import READABLE
 from .libraries import is_pandas, library_of, through_narwhals
 
@@ -38,6 +39,15 @@ class Unusable(NamedTuple):
 Column = NDArray[Any] | Categories | Unusable
 
 
+def compacted(codes: Slots, levels: int) -> tuple[Slots, Ints]:
+    """Number from 0 the codes that occur, and list them. A code of -1 stays."""
+    counts = np.zeros(levels, dtype=np.int64)
+    count_codes(codes, counts)
+    if (seen := np.flatnonzero(counts)).size == levels:
+        return codes, seen
+    return np.append(np.cumsum(counts > 0) - 1, -1).astype(np.int32)[codes], seen
+
+
 def factorised(values: Any) -> Categories:
     """Code the distinct values in sorted order."""
     if isinstance(values, np.ma.MaskedArray):
@@ -46,11 +56,11 @@ def factorised(values: Any) -> Categories:
         return Categories(codes, rest.levels)
     if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.size:
         least = int(values.min())
-        if int(values.max()) - least < min(_DENSE_RANGE * values.size, 2**31 - 1):
-            offsets = np.subtract(values, least, dtype=np.int64)
-            seen = np.bincount(offsets) > 0
-            ranks = np.cumsum(seen, dtype=np.int32) - 1
-            return Categories(ranks[offsets], np.flatnonzero(seen) + least)
+        if (span := int(values.max()) - least) < min(_DENSE_RANGE * values.size, 2**31 - 1):
+            offsets = np.empty(values.size, dtype=np.int32)
+            np.subtract(values, least, out=offsets, dtype=np.int64)
+            codes, seen = compacted(offsets, span + 1)
+            return Categories(codes, seen + least)
     if isinstance(values, np.ndarray) and values.dtype.kind == "U":
         texts, places = np.unique(values, return_inverse=True)
         return Categories(places.astype(np.int32), texts.astype(object))

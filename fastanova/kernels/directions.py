@@ -103,15 +103,11 @@ def _bound_leverage(basis: Floats, p: int, gaps: Slots, work: Work) -> float:
 
 
 @helper
-def _load_column(
-    residuals: Floats, used: Floats, inverse_unit: float, gaps: Slots, column: Floats
-) -> None:
-    rows, found = residuals.size, 0
-    whole = rows // LANES * LANES
-    for i in range(whole, column.size):
-        column[i] = residuals[i] if i < rows else 0.0
+def _note_gaps(column: Floats, rows: int, used: Floats, inverse_unit: float, gaps: Slots) -> None:
+    """Scale a column, with zeros in its gaps and in the rows that are not used."""
+    found = 0
     for i in range(0, rows, LANES):
-        value, counts = load(residuals, i) if i < whole else load(column, i), load(used, i) > 0.0
+        value, counts = load(column, i), load(used, i) > 0.0
         store(where(counts & present(value), value * inverse_unit, 0.0), column, i)
         lacking = set_bits(counts & ~present(value))
         for k in range(LANES if lacking else 0):
@@ -137,7 +133,7 @@ def _orthonormalise(columns: Floats, rows: int, limits: Floats, kept: Flags) -> 
 
 @kernel
 def fill_directions(
-    residuals: Floats,
+    rows: int,
     units: Floats,
     limits: Floats,
     used: Floats,
@@ -149,18 +145,19 @@ def fill_directions(
     work: Work,
     out: Directions,
 ) -> None:
-    """``residuals`` (count, d, rows) have the norms ``units``. A column adds no rank if it keeps
-    at most ``limits`` of that. A variable is left out if its last ``tested`` columns add none.
+    """Finish the variables whose residuals are in ``out.values`` from ``first`` on. The gaps of
+    ``out`` are theirs alone.
 
-    They go to ``out`` from ``first`` on, but its gaps are theirs alone.
+    Their columns have the norms ``units`` (count, d), and add no rank if they keep at most
+    ``limits`` of that. A variable is left out if its last ``tested`` columns add none.
     """
-    d, rows = residuals.shape[1], residuals.shape[2]
+    count, d = units.shape
     layer = out.rough.words.shape[0] // (d + 2) * out.rough.words.shape[2]
-    for k in range(residuals.shape[0]):
+    for k in range(count):
         j = first + k
         columns, gaps = out.values[j], out.gaps[out.gap_bounds[k] : out.gap_bounds[k + 1]]
         for a in range(d):
-            _load_column(residuals[k, a], used, 1.0 / units[k, a], gaps, columns[a])
+            _note_gaps(columns[a], rows, used, 1.0 / units[k, a], gaps)
         length, doubtful = _orthonormalise(columns, rows, limits[k], out.kept[j])
         out.lengths[j] = length * units[k, d - 1]
         out.states[j] = LEFT_OUT

@@ -22,11 +22,13 @@ from .lanes import (
     splat,
     sqrt,
     store_pairs,
+    trailing_zeros,
     unzip,
 )
 
 Wide: TypeAlias = tuple[Any, Any]
 
+CHUNK = 64 * LANES  # rows: a bit of one word for each vector
 _ANCHOR = 3.0
 
 
@@ -189,20 +191,22 @@ def add_dots(
     sums: Floats,
 ) -> None:
     """Add to ``sums`` the ``weighted_dot`` with columns ``first:last``, whose `lane_norms` on
-    these rows are ``norms``. Zeros in ``a`` are skipped."""
-    size = lane_norms(weights, a, start, stop)
-    for k0 in range(first, last, 4):
+    these rows are ``norms``. The rows are at most a ``CHUNK``."""
+    size, occupied = lane_norms(weights, a, start, stop), 0
+    for i in range(start, stop, LANES):  # a factor's columns are mostly zeros
+        occupied |= (set_bits(~(load(a, i) == 0.0)) != 0) << (i - start) // LANES
+    for k0 in range(first, last if occupied else first, 4):
         k1, k2, k3 = min(k0 + 1, last - 1), min(k0 + 2, last - 1), min(k0 + 3, last - 1)
         s0, s1 = anchored(size * load(norms, k0)), anchored(size * load(norms, k1))
         s2, s3 = anchored(size * load(norms, k2)), anchored(size * load(norms, k3))
-        starts = s0, s1, s2, s3
-        for i in range(start, stop, LANES):
+        starts, bits = (s0, s1, s2, s3), occupied
+        while bits:
+            i, bits = start + LANES * trailing_zeros(bits), bits & (bits - 1)
             weighted = _weighted(weights, a, i)
-            if set_bits(~(weighted[0] == 0.0)):
-                s0 = plus_anchored(s0, weighted, load(columns, k0, i))
-                s1 = plus_anchored(s1, weighted, load(columns, k1, i))
-                s2 = plus_anchored(s2, weighted, load(columns, k2, i))
-                s3 = plus_anchored(s3, weighted, load(columns, k3, i))
+            s0 = plus_anchored(s0, weighted, load(columns, k0, i))
+            s1 = plus_anchored(s1, weighted, load(columns, k1, i))
+            s2 = plus_anchored(s2, weighted, load(columns, k2, i))
+            s3 = plus_anchored(s3, weighted, load(columns, k3, i))
         totals = s0, s1, s2, s3
         for k in range(min(4, last - k0)):
             high, low = released(totals[k], starts[k])

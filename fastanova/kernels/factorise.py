@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .extended import (
+    CHUNK,
     add_dots,
     anchored,
     at,
@@ -48,7 +49,7 @@ from .results import BAD_WEIGHT, INFINITE_PREDICTOR, Factors
 from .triangle import ALIASED_BELOW, EPSILON, back_solve, forward_solve, rounding_level
 from .views import Problems, copy_rows, locate, offset_of
 
-CHUNK, _BAND = 1024, 64  # the rows and the columns that stay in cache together
+_BAND = 128  # columns whose chunks stay in cache together
 
 
 class Factor(NamedTuple):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .extended import (
+    CHUNK,
     add_multiple,
     at,
     clear,
@@ -20,7 +21,6 @@ from .extended import (
     weighted_dot,
 )
 from .factorise import (
-    CHUNK,
     Factor,
     add_products,
     condition,

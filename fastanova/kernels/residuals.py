@@ -166,11 +166,12 @@ def fill_in_basis(
     start: int,
     stop: int,
     work: Panels,
+    step: int,
     out: Floats,
     checksums: NDArray[np.uint32],
 ) -> None:
     """Like `fill_residuals`, in float64, from the ``basis`` of a shared design. It is NaN in the
-    rows that do not count."""
+    rows that do not count. The responses' runs in ``out`` are ``step`` apart."""
     panel, p = work.panel, fits.effects.shape[0]
     for origin in range(start, stop, STRIP):
         end = min(origin + STRIP, stop)
@@ -204,5 +205,5 @@ def fill_in_basis(
                 store(checksum, terms, _CHECKSUM)
                 for k in range(lanes if first + count == rows else 0):
                     checksums[j + k] = lane(low_bits(checksum), k)
-                _unpack(panel, count, lanes, work.starts, out[(j - start) * rows + first :], rows)
+                _unpack(panel, count, lanes, work.starts, out[(j - start) * step + first :], step)
                 ahead = after(ahead, steps)

@@ -12,7 +12,7 @@ from . import hypothesis
 from .gram import consecutive, dot, scatter
 from .hypothesis import Questions, Rows, coefficient_rows, contrast_rows, question_rows
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
-from .lanes import LANES, Lanes, fma, load, splat, sqrt, store, where
+from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, where
 from .results import Factors
 from .triangle import ALIASED_BELOW, EPSILON
 
@@ -154,11 +154,11 @@ def _through_meat(work: Work, vector: Floats) -> Lanes:
     """Multiply by the root of the robust covariance. Returns the length that is only noise."""
     p = work.effects.shape[0]
     noise = _SINGULAR_BELOW * sqrt(dot(vector, vector, p)) * load(work.scalars, _MEAT_SIZE)
-    for b in range(p):
-        total = splat(0.0)
-        for a in range(b, p):
-            total = fma(load(work.meat, a * (a + 1) // 2 + b), load(vector, a), total)
-        store(total, vector, b)
+    for a in range(p):
+        entry, row = load(vector, a), work.meat[a * (a + 1) // 2 :]
+        for b in range(a if set_bits(~(entry == 0.0)) else 0):
+            store(fma(load(row, b), entry, load(vector, b)), vector, b)
+        store(load(row, a) * entry, vector, a)
     return noise
 
 

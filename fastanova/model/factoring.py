@@ -7,6 +7,7 @@ import numpy as np
 from ..design.responses import refuse_weights
 from ..kernels import factorise, results
 from ..kernels.complete import Basis
+from ..kernels.extended import CHUNK
 from ..kernels.factorise import Factor
 from ..kernels.jit import Flags, Floats, padded, scratch
 from ..kernels.lanes import LANES
@@ -49,8 +50,8 @@ def _sum_gram(factor: Factor, columns: int) -> None:
             Tiling(columns, size),
         )
         return
-    size = by_cost(rows, columns * (0.2 + 0.03 * columns), factorise.CHUNK).size
-    size = max(size, padded(int(rows * factor.upper.nbytes / _MOST_GRAM_BYTES), factorise.CHUNK))
+    size = by_cost(rows, columns * (0.2 + 0.03 * columns), CHUNK).size
+    size = max(size, padded(int(rows * factor.upper.nbytes / _MOST_GRAM_BYTES), CHUNK))
     if rows < 2 * size:
         factorise.fill_gram(factor, 0, columns, 0, rows, factor.upper)
         return

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..design.arguments import as_flag
 from ..design.columns import require_finite
-from ..design.inputs import as_categories, as_column
+from ..design.inputs import as_categories, as_column, compacted
 from ..design.libraries import require_same_index
 from ..design.responses import Weights, observed_rows, read_responses
 from ..design.typos import refuse_twin_levels
@@ -16,7 +16,7 @@ from ..kernels.jit import Floats, Slots
 from ..kernels.lanes import LANES
 from ..kernels.views import view_of
 from ..runtime.slabs import map_slabs
-from ..runtime.tiles import Tiling, map_tiles, tile_size
+from ..runtime.tiles import by_cost, map_tiles
 from .axis import Axis
 from .ftests import FTests
 from .status import warn_of
@@ -24,15 +24,15 @@ from .tables import Test
 
 
 def _compare(
-    shared: tuple[Slots, int, bool, int], first: int, y: NDArray[Any]
+    shared: tuple[Slots, int, bool], first: int, y: NDArray[Any]
 ) -> tuple[Floats, NDArray[np.uint8]]:
-    (codes, levels, welch, tile), count, view = shared, y.shape[1], view_of(y)
+    (codes, levels, welch), count, view = shared, y.shape[1], view_of(y)
     out, status = np.empty((kernels.MEAN + 1, count)), np.empty(count, dtype=np.uint8)
     map_tiles(
         lambda start, stop, work: kernels.compare_groups(
             view, codes, welch, start, stop, work, out, status
         ),
-        Tiling(count, tile),
+        by_cost(count, 20 + 0.6 * codes.size, LANES),
         lambda: kernels.new_work(levels),
     )
     return out, status
@@ -65,15 +65,12 @@ def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
     refuse_twin_levels("groups", factor, used)
     if y.single:
         require_finite("the response", y.values.T, used)
-    seen = np.bincount(factor.codes[used], minlength=len(factor.levels)) > 0
-    levels = int(seen.sum())
-    if levels < 2:
+    codes, seen = compacted(np.where(used, factor.codes, np.int32(-1)), len(factor.levels))
+    if seen.size < 2:
         raise ValueError("groups must have at least two levels in the rows used")
-    codes = np.where(used, (np.cumsum(seen) - 1)[factor.codes], -1).astype(np.int32)
 
     count, welch = y.values.shape[1], not equal_var
-    tile = tile_size(20 + 0.6 * codes.size, LANES)
-    parts = list(map_slabs(_compare, (codes, levels, welch, tile), [y.values], LANES))
+    parts = list(map_slabs(_compare, (codes, seen.size, welch), [y.values], LANES))
     out, status = parts[0] if len(parts) == 1 else map(np.hstack, zip(*parts, strict=True))
     warn_of(status)
     df, df_resid = out[kernels.DF, None].astype(np.int64), out[kernels.DF_RESID]

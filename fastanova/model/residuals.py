@@ -75,7 +75,8 @@ class Residuals:
         )
         if self._basis is not None:
             given = problems.y, int(problems.bounds[1]), fits, sources, self._basis, as_fitted
-            kernels.fill_in_basis(*given, start, stop, work[0], out, self._checksums)
+            step = int(self.offsets[1])
+            kernels.fill_in_basis(*given, start, stop, work[0], step, out, self._checksums)
         if (precise := start + np.flatnonzero(self._precise[start:stop])).size:
             offsets = self.offsets[precise] - self.offsets[start]
             kernels.fill_residuals(
@@ -101,12 +102,14 @@ class Residuals:
         if self._checks_itself and not self._rows.trusted:
             self._rows.require_unchanged(self._checksums)
 
-    def all(self) -> Floats:
-        out = output(self.offsets[-1])
-        self.run(out)
-        return out
+    def fill_rows(self, out: Floats) -> None:
+        """Begin each row of a C-ordered matrix with one fit's."""
+        self.offsets = np.arange(len(out) + 1) * out.shape[1]
+        self.run(out.reshape(-1))
 
 
 def residuals_of(rows: Rows, as_fitted: bool = False) -> Floats:
     """Each fit's residuals, or fitted values, one fit after another."""
-    return Residuals(rows.loaded(), as_fitted).all()
+    residuals = Residuals(rows.loaded(), as_fitted)
+    residuals.run(out := output(residuals.offsets[-1]))
+    return out

@@ -24,7 +24,7 @@ from ..model.coefficients import Coefficients
 from ..model.factoring import Factored
 from ..model.fitting import fit_sample
 from ..model.ftests import quiet
-from ..model.residuals import basis_of, residuals_of
+from ..model.residuals import Residuals, basis_of
 from ..model.rows import Rows
 from ..model.stats import Stats
 
@@ -85,11 +85,11 @@ class Covariates:
         layout = "shared" if x.shape[1] == 1 else "stacked"
         return replace(self._sample, layout=layout, x=design, y=y)  # type: ignore[arg-type]
 
-    def _residuals(self, values: Floats) -> tuple[Stats, Floats]:
+    def _fill_residuals(self, values: NDArray[Any], out: Floats) -> Stats:
         sample = self.sample(values.T)
         stats = fit_sample(sample, "classical")
-        rows = Rows(sample, stats, trusted=True, basis=[self._whole_basis])
-        return stats, residuals_of(rows).reshape(values.shape)
+        Residuals(Rows(sample, stats, trusted=True, basis=[self._whole_basis])).fill_rows(out)
+        return stats
 
     def new_directions(self, count: int, d: int, width: int) -> Directions:
         """Room for variables of d columns, rounded in groups of ``width``, as yet without gaps."""
@@ -107,7 +107,7 @@ class Covariates:
 
     def adjust(
         self,
-        values: Floats,
+        values: NDArray[Any],
         tested: int,
         zero_below: float,
         with_squares: bool,
@@ -119,7 +119,8 @@ class Covariates:
         ``zero_below`` is one of the limits of ``triangle``.
         """
         count, d, rows = values.shape
-        stats, residuals = self._residuals(values.reshape(-1, rows))
+        residuals = out.values[first : first + count].reshape(count * d, -1)
+        stats = self._fill_residuals(values.reshape(-1, rows), residuals)
         with quiet():
             spread = np.hypot(np.hypot.reduce(stats.effects), stats.unit)
             size = np.hypot(spread, stats.mean * np.sqrt(stats.n))
@@ -131,7 +132,8 @@ class Covariates:
         residuals[stats.having(NON_FINITE)] = 0.0
         again = np.flatnonzero((stats.unit < _ADJUST_AGAIN_BELOW * spread) & (limits < 1))
         if again.size:
-            residuals[again] = self._residuals(residuals[again])[1]
+            self._fill_residuals(residuals[again, :rows], purer := residuals[again])
+            residuals[again] = purer
 
         counts = np.broadcast_to(self.n - stats.n, stats.count)[::d]
         gaps = np.zeros(counts.sum(), dtype=np.int32)
@@ -139,7 +141,7 @@ class Covariates:
             ::d
         ]
         directions.fill_directions(
-            residuals.reshape(values.shape),
+            rows,
             np.nan_to_num(stats.unit, nan=1.0).reshape(count, d),
             limits.reshape(count, d),
             self.used,

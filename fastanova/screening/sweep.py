@@ -1,6 +1,6 @@
 """Take blocks of predictors past one block of responses, by the fastest route that is accurate.
 
-1. For a few responses, the one-pass fit of the predictors on each: a partial F is symmetric.
+1. For a few responses, the one-pass fit of the predictors on them (see ``swapping``).
 2. Rough products, then float64 fits of the pairs that they cannot rule out.
 3. A whole fit of each pair that float64 cannot settle.
 """
@@ -26,11 +26,11 @@ from ..model.ftests import f_tests, quiet
 from ..model.squares import in_order
 from ..runtime.cancelling import raise_if_cancelled
 from ..runtime.tiles import Tiling, collect_tiles
+from . import swapping
 from .covariates import Covariates, with_gaps
 from .hits import Hits, as_hits, joined
 
 MOST_CLASSES = 64
-_FEW_RESPONSES = 6
 _BLOCK_CELLS, _STRIP_CELLS, IN_PLACE_CELLS = 1 << 19, 1 << 18, 1 << 23
 _PANELS = 3
 _MOST_PREDICTORS = 1 << 16
@@ -95,7 +95,7 @@ class Sweep:
         side = covariates.new_directions(count, 1, TALL)
         parts = collect_tiles(
             lambda start, stop, _: covariates.adjust(
-                as_rows(y[:, start:stop])[:, None], 1, EXACT_BELOW, True, start, side
+                y[:, start:stop].T[:, None], 1, EXACT_BELOW, True, start, side
             ),
             Tiling(count, self._count_for(_BLOCK_CELLS)),
             tuple,
@@ -110,14 +110,14 @@ class Sweep:
             alpha = max(question.p_threshold, _SMALLEST_THRESHOLD)
             critical = critical_f(alpha, np.ones(1), most_df)
             self.floors = np.minimum(critical / most_df * (1 - 1e-9), 1e30)
-        self.swapped = (
-            count <= _FEW_RESPONSES
-            and not (question.as_factor or question.partners is not None)
+        alike = (
+            not (question.as_factor or question.partners is not None)
             and (self.responses.states != DOUBTFUL).all()
             and not self.left_out.all()
             and starts.min() == starts.max()
             and stops.min() == stops.max()
         )
+        self.swap = swapping.plan(covariates, y, self.left_out, gaps.size > 0) if alike else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The responses are smaller than what is made of them."""
@@ -125,7 +125,7 @@ class Sweep:
 
     @property
     def tile(self) -> int:
-        in_place = self.swapped and np.isnan(self.question.missing)
+        in_place = self.swap is not None and np.isnan(self.question.missing)
         return self._count_for(IN_PLACE_CELLS) if in_place else self.block
 
     @property
@@ -156,8 +156,10 @@ class Sweep:
             if not wanted.all():
                 block, positions = block[:, wanted], positions[wanted]
             parts = []
-            if self.swapped:
-                hits, rest = self._swap(block, positions)
+            if self.swap is not None:
+                missing, top = self.question.missing, self.question.top
+                values = block if np.isnan(missing) else as_rows(block, missing).T
+                hits, rest = self.swap.run(values, positions, self.floors, top)
                 parts.append(Findings(hits, 0, positions[:0]))
                 block, positions = block[:, rest], positions[rest]
             size = self.block
@@ -177,38 +179,10 @@ class Sweep:
         alive = found.hits.ratio >= self.floors[found.hits.response]
         return found._replace(hits=found.hits.take(alive))
 
-    def _swap(self, block: NDArray[Any], positions: Ints) -> tuple[Hits, Ints]:
-        """The hits of the predictors that the one-pass fit settles, and the others' places."""
-        question = self.question
-        if not np.isnan(question.missing):
-            block = as_rows(block, question.missing).T
-        fits = {
-            j: fit_sample(self.covariates.sample(block, self.y[:, j, None, None]), "classical")
-            for j in np.flatnonzero(~self.left_out)
-        }
-        settled = np.ones(positions.size, dtype=np.bool_)
-        for stats in fits.values():
-            settled[np.flatnonzero(stats.refined_of >= 0)] = False
-        parts = []
-        for j, stats in fits.items():
-            with quiet():
-                ratio = np.square(stats.effects[-1] / stats.unit)
-            floor = self.floors[j]
-            if stats.n.size == 1 and 0 < question.top < np.count_nonzero(settled):
-                floor = max(floor, np.partition(ratio[settled], -question.top)[-question.top])
-            index = np.flatnonzero(settled & (ratio >= floor))
-            if not index.size:
-                continue
-            found = stats if index.size == stats.count else stats.take(index)
-            ratio = ratio[index]
-            scale = found.last_pivot() / (found.unit * (1 + ratio))
-            estimate = scale * (found.effects[-1] / found.unit)
-            counts = positions[index], j, found.n, 1, found.df_resid
-            parts.append(as_hits(*counts, ratio, estimate, scale / np.sqrt(found.df_resid)))
-        return joined(parts), np.flatnonzero(~settled)
-
     def _multiply(self, block: NDArray[Any], positions: Ints, best: Floats) -> list[Findings]:
-        values, classes = as_rows(block, self.question.missing), 0
+        question, classes = self.question, 0
+        plain = np.isnan(question.missing) and not question.as_factor and question.partners is None
+        values = block.T if plain else as_rows(block, question.missing)
         if self.question.as_factor:
             classes = number_classes(values, self.covariates.used, np.empty(MOST_CLASSES))
             if classes < 0:
