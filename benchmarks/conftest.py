@@ -9,6 +9,7 @@ import tracemalloc
 from collections import defaultdict
 from importlib.metadata import version
 from statistics import geometric_mean
+from timeit import timeit
 
 import numpy as np
 import pytest
@@ -31,12 +32,15 @@ def working_megabytes(run):
 @pytest.fixture
 def race(benchmark):
     """``share`` is the part of the job that a slow rival is timed on. A job that times a part of
-    itself gives that by ``seconds``."""
+    itself gives that by ``seconds``. Without ``rounds``, they fill a quarter of a second."""
 
     def measure(job, contender, run, rounds=9, share=1.0, seconds=None):
         benchmark.group = job
         time.sleep(0.3)  # BLAS threads spin for a while after their last call
-        benchmark.pedantic(run, rounds=rounds, warmup_rounds=1)
+        run()
+        if rounds is None:
+            rounds = max(3, min(200, int(0.25 / timeit(run, number=1))))
+        benchmark.pedantic(run, rounds=rounds)
         SECONDS[job][contender] = seconds() if seconds else benchmark.stats.stats.median / share
         if contender == OURS and not seconds:
             MEGABYTES[job] = working_megabytes(run)
@@ -97,7 +101,8 @@ def pytest_terminal_summary(terminalreporter):
         ours = seconds.pop(OURS, None)
         if ours is None:
             continue
-        write(f"{job}: {ours * 1e3:.3g} ms, {MEGABYTES.get(job, np.nan):.0f} MB of working memory")
+        memory = f", {MEGABYTES[job]:.0f} MB of working memory" if job in MEGABYTES else ""
+        write(f"{job}: {ours * 1e3:.3g} ms{memory}")
         for rival, theirs in seconds.items():
             write(f"    {rival:<38}{theirs * 1e3:>12,.2f} ms{theirs / ours:>14,.2f}x")
         if job.startswith("table") and "expert NumPy" in seconds:

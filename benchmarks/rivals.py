@@ -9,6 +9,10 @@ def with_ones(X):
     return np.concatenate([np.ones((*X.shape[:-1], 1)), X], axis=-1)
 
 
+def dots(A, B):
+    return np.einsum("ij,ij->j", A, B)
+
+
 def p_values(effects, rss, df):
     return fdtrc(1, df, effects[1:] ** 2 * (df / rss))
 
@@ -16,8 +20,14 @@ def p_values(effects, rss, df):
 def shared(X, Y):
     Q = np.linalg.qr(with_ones(X))[0]
     effects = Q.T @ Y
-    rss = np.einsum("ij,ij->j", Y, Y) - np.einsum("ij,ij->j", effects, effects)
+    rss = dots(Y, Y) - dots(effects, effects)
     return p_values(effects, rss, len(Y) - len(effects))
+
+
+def weighted(X, Y, roots):
+    Q, Y = np.linalg.qr(with_ones(X) * roots)[0], Y * roots
+    effects = Q.T @ Y
+    return p_values(effects, dots(Y, Y) - dots(effects, effects), len(Y) - len(effects))
 
 
 def whitened(gram, moments):
@@ -44,7 +54,7 @@ def masked(X, Y, weights=None):
     else:
         weighted, n = weights * Y, len(Y)
     effects = whitened(weighted_grams(X, weights), X.T @ weighted)
-    rss = np.einsum("ij,ij->j", weighted, Y) - np.einsum("ij,ij->j", effects, effects)
+    rss = dots(weighted, Y) - dots(effects, effects)
     return p_values(effects, rss, n - X.shape[1])
 
 
@@ -52,7 +62,7 @@ def stacked(X, y):
     """``X`` has its column of ones already."""
     transposed = X.transpose(0, 2, 1)
     effects = whitened(transposed @ X, (transposed @ y[:, :, None])[:, :, 0].T)
-    rss = np.einsum("ji,ji->j", y, y) - np.einsum("ij,ij->j", effects, effects)
+    rss = np.einsum("ji,ji->j", y, y) - dots(effects, effects)
     return p_values(effects, rss, X.shape[1] - X.shape[2])
 
 
@@ -88,11 +98,11 @@ def hc3(X, Y):
 def candidate_models(X, Y, subsets, press):
     """A QR for each model, and the criteria from its residual sums."""
     n, Y = len(Y), Y - Y.mean(axis=0)
-    total, criteria = np.einsum("ij,ij->j", Y, Y), []
+    total, criteria = dots(Y, Y), []
     for columns in subsets:
         Q = np.linalg.qr(with_ones(X[:, columns]))[0]
         effects = Q.T @ Y
-        rss = total - np.einsum("ij,ij->j", effects, effects)
+        rss = total - dots(effects, effects)
         criteria.append([n * np.log(rss / n) + np.log(n) * Q.shape[1]])
         if press:
             residuals = Q @ effects
@@ -154,7 +164,7 @@ class Fitted:
         self.X, self.Y = with_ones(X), Y
         self.Q, self.R = np.linalg.qr(self.X)
         self.effects, self.df = self.Q.T @ Y, len(Y) - len(self.R)
-        self.total = np.einsum("ij,ij->j", Y, Y)
+        self.total = dots(Y, Y)
         self.rss = self.total - np.einsum("ij,ij->j", self.effects, self.effects)
 
     def at(self, rows):
@@ -170,7 +180,7 @@ class Fitted:
     def hypothesis(self, L):
         basis = np.linalg.qr(np.linalg.solve(self.R.T, L.T))[0]
         tested = basis.T @ self.effects
-        ratio = np.einsum("ij,ij->j", tested, tested) / self.rss
+        ratio = dots(tested, tested) / self.rss
         return fdtrc(len(L), self.df, ratio * (self.df / len(L)))
 
     def predict(self, new):
@@ -229,10 +239,6 @@ class Fitted:
         pure, levels = self.total - between(self.Y, groups), groups.max() + 1
         df, df_pure = levels - len(self.R), len(self.Y) - levels
         return fdtrc(df, df_pure, (self.rss - pure) / pure * (df_pure / df))
-
-
-def dots(A, B):
-    return np.einsum("ij,ij->j", A, B)
 
 
 def between(Y, groups):

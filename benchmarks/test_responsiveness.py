@@ -21,6 +21,12 @@ LONG = {
     "a wide design": lambda n: (fa.ols, n((6000, 4000)), n((6000, 1))),
     "a wide design with gaps": lambda n: (fa.ols, n((3000, 1500)), gaps(n((3000, 400)))),
     "a tall design": lambda n: (fa.ols, n((200_000, 600)), n(200_000)),
+    "diagnostics of a wide design": lambda n: (fa.ols(n((3500, 2000)), n((3500, 40))).diagnostics,),
+    "a bootstrap of a wide design": lambda n: (
+        fa.bootstrap,
+        fa.ols(n((3000, 1200)), n(3000)),
+        "wild",
+    ),
     "a scan": lambda n: (lambda X: fa.scan(X, X, p_threshold=1e-12), n((300, 200_000))),
     "a study": lambda n: (lambda: fa.simulate(TRUTH, reps=1e10),),
     "a bootstrap": lambda n: (
@@ -55,11 +61,17 @@ HOPELESS = {
 }
 
 
+def is_busy():
+    before = time.process_time()
+    time.sleep(0.1)
+    return time.process_time() - before > 0.02
+
+
 @pytest.mark.parametrize("call", LONG)
 def test_ctrl_c(race, normal, call):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     function, *arguments = LONG[call](normal)
-    threads, waits = threading.active_count(), []
+    waits = []
 
     def interrupted():
         due = time.perf_counter() + 0.5
@@ -68,8 +80,8 @@ def test_ctrl_c(race, normal, call):
             function(*arguments)
         waits.append(time.perf_counter() - due)
         assert fa.ols([1, 2, 3], [1, 3, 7]).coef[1] == pytest.approx(3)
-        while threading.active_count() > threads:  # a step that cannot be split runs on
-            time.sleep(0.05)
+        while is_busy():  # a step that cannot be split runs on
+            pass
 
     race(f"Ctrl-C during {call}", "fastanova", interrupted, rounds=1, seconds=lambda: waits[-1])
 

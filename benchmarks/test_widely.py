@@ -7,6 +7,7 @@ import pytest
 import rivals
 import statsmodels.formula.api as smf
 from scipy.stats import false_discovery_control
+from sklearn.linear_model import LinearRegression
 from statsmodels.stats.anova import anova_lm
 
 import fastanova as fa
@@ -32,13 +33,16 @@ def p_values(fit):
     return table, table.p
 
 
-@against_numpy
+@pytest.mark.parametrize("contender", ["fastanova", "expert NumPy", "scikit-learn, coef only"])
 @pytest.mark.parametrize(("rows", "columns", "responses"), SHAPES)
 def test_shapes(race, normal, rows, columns, responses, contender):
     X, Y = normal((rows, columns - 1)), normal((rows, responses))
-    run = (lambda X, Y: p_values(fa.ols(X, Y))) if contender == "fastanova" else rivals.shared
-    rounds = 101 if rows * (columns**2 + responses) < 1e6 else 3
-    race(f"{rows:,} x {columns} for {responses:,}", contender, lambda: run(X, Y), rounds)
+    run = {
+        "fastanova": lambda: p_values(fa.ols(X, Y)),
+        "expert NumPy": lambda: rivals.shared(X, Y),
+        "scikit-learn, coef only": lambda: LinearRegression().fit(X, Y),
+    }[contender]
+    race(f"{rows:,} x {columns} for {responses:,}", contender, run, rounds=None)
 
 
 @against_numpy
@@ -60,13 +64,15 @@ def test_kinds_of_y(race, normal, kind, contender):
 
 
 @against_numpy
-def test_a_wide_polars_frame(race, normal, contender):
+@pytest.mark.parametrize("kind", ["a Polars frame", "an Arrow table"])
+def test_wide_frames(race, normal, kind, contender):
     X, Y = normal((300, 3)), pl.from_numpy(normal((300, 20_000)))
+    Y = Y if "Polars" in kind else Y.to_arrow()
     run = {
         "fastanova": lambda: p_values(fa.ols(X, Y)),
-        "expert NumPy": lambda: rivals.shared(X, Y.to_numpy()),
+        "expert NumPy": lambda: rivals.shared(X, np.asarray(Y)),
     }[contender]
-    race("300 x 4 for 20,000, y as a Polars frame", contender, run)
+    race(f"300 x 4 for 20,000, y as {kind}", contender, run)
 
 
 @pytest.mark.parametrize("contender", ["fastanova", "statsmodels"])

@@ -4,12 +4,14 @@ import warnings
 from pathlib import Path
 
 import hypothesis
+import matplotlib
 import numpy as np
 import pytest
 
 import fastanova as fa
 from fastanova.kernels.jit import ENTRY_POINTS
 
+matplotlib.use("agg")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None
 )

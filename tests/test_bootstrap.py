@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +16,6 @@ from fastanova.kernels.draws import fill_tails
 from fastanova.resampling import refitting
 from fastanova.runtime.seeds import Stream, root_key
 
-matplotlib.use("agg")
 pytestmark = pytest.mark.usefixtures("degenerate")
 
 

@@ -2,7 +2,6 @@
 
 import subprocess
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,8 +13,6 @@ from sklearn.pipeline import make_pipeline
 from twins import close
 
 import fastanova as fa
-
-matplotlib.use("agg")
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from twins import close
 
 import fastanova as fa
 from fastanova.model.distributions import critical_f, upper_tail
+from fastanova.model.multiplicity import stable_order
 
 
 def one_tail(F, df1, df2):
@@ -82,3 +83,9 @@ def test_adjustments_equal_their_definitions(p):
     holm = [min(1, max((p >= q).sum() * q for q in p[p <= value])) for value in p]
     close(fa.adjust(np.append(p, np.nan), "holm"), [*holm, None])
     close(fa.adjust(p, "bonferroni"), np.minimum(p * p.size, 1))
+
+
+@given(st.lists(st.integers(0, 40) | st.none(), max_size=300), st.sampled_from([0, 1e-300, 0.3]))
+def test_values_that_differ_in_their_last_bits_are_ordered(steps, base):
+    values = base + np.array(steps, dtype=float) * np.spacing(base)
+    assert np.array_equal(stable_order(values), np.argsort(values, kind="stable"))

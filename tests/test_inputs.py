@@ -290,3 +290,11 @@ def test_a_label_is_found_by_its_own_value(column, key, text):
 def test_coefficients_of_one_name_both_reach_a_frame():
     fit = fa.lm("y ~ a + aq", DATA | {"aq": DATA["x"]})
     close(fit.overall.to_frame().filter(like="estimate").iloc[0], fit.coef[1:])
+
+
+@pytest.mark.parametrize("odd", [pa.float32(), pa.int8(), pa.uint64(), pa.float16(), pa.bool_()])
+def test_an_arrow_table_of_mixed_types(rng, odd):
+    x, Y = rng.normal(size=8), np.column_stack([rng.normal(size=8), [1, 0, 1, 1, 0, np.nan, 0, 1]])
+    second = pa.array(Y[:, 1], from_pandas=True).cast(odd)
+    table = pa.table({"a": pa.chunked_array([Y[:3, 0], Y[3:, 0]]), "b": second})
+    close(fa.ols(x, table).coef, fa.ols(x, Y).coef, 0)

@@ -1,12 +1,14 @@
 """Every example in the README, the manual and the docstrings runs, and prints what it shows."""
 
 import doctest
+import inspect
 import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 
 import fastanova as fa
 from fastanova.runtime import settings
@@ -30,8 +32,18 @@ def test_a_page(page):
     assert passes(page, "".join(blocks).replace("\n\n", "\n<BLANKLINE>\n"), {})
 
 
-@pytest.mark.parametrize("name", fa.__all__)
-def test_a_docstring(name, monkeypatch):
+def public_methods(owner):
+    found = inspect.getmembers(owner, inspect.isfunction) if inspect.isclass(owner) else ()
+    return [x for name, x in found if name[0] != "_" and x.__module__.startswith("fastanova")]
+
+
+NAMED = [getattr(fa, name) for name in fa.__all__]
+DOCUMENTED = dict.fromkeys([*NAMED, *(method for x in NAMED for method in public_methods(x))])
+
+
+@pytest.mark.parametrize("owner", DOCUMENTED, ids=lambda owner: owner.__qualname__)
+def test_a_docstring(owner, monkeypatch):
     monkeypatch.setattr(settings, "_defaults", {})
-    assert ">>>" in getattr(fa, name).__doc__
-    assert passes(name, getattr(fa, name).__doc__, {"fa": fa, "np": np})
+    assert ">>>" in owner.__doc__
+    assert passes(owner.__qualname__, owner.__doc__, {"fa": fa, "np": np})
+    pyplot.close("all")

@@ -4,7 +4,6 @@ import itertools
 import tracemalloc
 import warnings
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +15,6 @@ from fastanova.kernels.draws import fill_tails
 from fastanova.model import parts
 from fastanova.runtime.seeds import Stream, root_key
 
-matplotlib.use("agg")
 pytestmark = pytest.mark.usefixtures("degenerate")
 
 X = [0, 0, 0, 0, 1, 1, 1, 1]

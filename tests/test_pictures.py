@@ -1,6 +1,5 @@
 """What the pictures of one fit draw."""
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +9,6 @@ from twins import close
 import fastanova as fa
 from fastanova.report import fit_plots
 
-matplotlib.use("agg")
 KINDS = ["fit", "decomposition", "variance", "observed", "residuals"]
 
 

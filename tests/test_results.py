@@ -290,3 +290,27 @@ def test_degenerate_fits_print(data, cov):
         ]
         assert all("Note: " in str(text) for text in texts)
     assert "Residuals 29" in str(fa.lm("y ~ 1", data).anova(3))
+
+
+@pytest.mark.usefixtures("degenerate")
+@pytest.mark.parametrize("method", [None, "bh", "by", "holm", "bonferroni"])
+@pytest.mark.parametrize("k", [0, 2, 30, 1000])
+def test_top_is_the_head_of_the_sorted_frame(rng, k, method):
+    x, Y = rng.normal(size=300), rng.normal(size=(300, 200))
+    Y[:, :4] += np.outer(x, [50, 400, 100, 200])  # their p-values all round to 0
+    Y[:, 10], Y[:, 11], Y[:9, 12] = 1.0, Y[:, 20], np.nan
+    test = fa.ols(x, Y).test("x1")
+    frame = test.to_frame(method).dropna(subset="p_value")
+    expected = frame.sort_values("neg_log10_p", ascending=False, kind="stable").head(k)
+    pd.testing.assert_frame_equal(test.top(k, method), expected, rtol=1e-14, atol=0)
+    assert "< 1e-323" in str(test)
+
+
+@pytest.mark.usefixtures("degenerate")
+def test_summaries_of_every_scale_in_one_batch():
+    scales = np.resize([1, 1e-120, 1e-40, 1e40, 1e120, 0], BATCH)
+    sums = {"x_mean": 2 * scales, "sxx": 4 * scales**2, "sxy": 4 * scales}
+    fit, varies = fa.from_summary(n=10, y_mean=5, syy=9, **sums), scales > 0
+    close(fit.overall.F, np.where(varies, 6.4, np.nan))
+    close(fit.se[1] * scales, np.where(varies, np.sqrt(5 / 32), np.nan))
+    close(fit.t[0, varies], 3 / np.sqrt(5 / 8 * 1.1))

@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fastanova as fa
 from fastanova.runtime import progress, settings, tiles
@@ -116,3 +118,20 @@ def test_y_is_not_copied(rng, order, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < Y.nbytes / 8
+
+
+@given(st.integers(1, 10**5), st.floats(0.01, 1e7), st.sampled_from([1, 8, 256]))
+def test_tiles_cover_the_job_and_none_is_too_short(total, cost, multiple):
+    tiling = tiles.by_cost(total, cost, multiple)
+    starts, stops = np.array([tiling.bounds(tile) for tile in range(tiling.tiles)]).T
+    assert [*starts, total] == [0, *stops]
+    assert (stops - starts >= min(multiple, total)).all()
+    assert not (starts % multiple).any()
+
+
+@pytest.mark.parametrize("count", [1, 50])
+def test_other_threads_have_the_callers_settings(count):
+    seen = set()
+    with fa.config(threads=3, memory=12345):
+        tiles.map_ranges(lambda *_: seen.add(settings.current().memory), tiles.by_cost(count, 1e10))
+    assert seen == {12345}

@@ -291,3 +291,18 @@ def test_what_lies_in_no_window_is_never_read(rng):
     found = fa.scan(X, Y, list("uvw") * 10, windows=([0, 0, 8], [2, 2, 10]), interaction=False)
     assert (found.n_tests, found.left_out.size) == (6, 0)
     assert len(fa.scan(np.full(30, np.nan), Y)) == 0
+
+
+@pytest.mark.parametrize("twist", ["none", "late gaps", "early gaps", "twin responses", "scales"])
+@pytest.mark.parametrize("responses", [2, 12])
+def test_a_few_long_responses_share_one_fit(rng, responses, twist):
+    X, Z = rng.normal(size=(400, 90)), rng.normal(size=(400, 2))
+    Y = rng.normal(size=(400, responses)) + 3 * rng.normal(size=(400, 1)) + Z[:, :1]
+    X[:, 20], X[:, 21], X[:, 22] = Y[:, 1] + 1e-3 * X[:, 20], Z[:, 0], Y[:, 0] - Y[:, 1]
+    X[5, {"late gaps": slice(40, 60), "early gaps": slice(60)}.get(twist, slice(0))] = np.nan
+    if twist == "twin responses":
+        Y[:, -1] = 2 * Y[:, 0]
+        X[:, 22] += rng.normal(size=400)
+    if twist == "scales":
+        X, Y = X * 1e50, Y * np.resize([1e-120, 1e120], responses)
+    agrees_in_every_mode(X, Y, Z)

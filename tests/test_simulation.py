@@ -493,9 +493,7 @@ def test_a_bad_call_names_its_cause(message):
 
 
 def test_plots():
-    import matplotlib
 
-    matplotlib.use("agg")
     from matplotlib import pyplot
 
     study = fa.simulate(

@@ -36,6 +36,7 @@ _REMEDIES: dict[str, Any] = {
     ),
     r"make the column categorical": "name it with --factor",
     r"(has no column '.*There are: .*)": r"\1 If those are not its names, see --skip and --sep.",
+    r"give the response once.*": "table takes a formula with a response, and screen one without",
     r"Convert them": "See --decimal",
     r"set it to missing": "pass it with --na",
     r"factor=True": "--classes",

@@ -148,13 +148,14 @@ class Design:
     def _variable_names(self) -> list[set[str]]:
         return [{variable.name for variable in term.variables} for term in self.terms]
 
+    @cached_property
+    def _interactions(self) -> list[int]:
+        return [k for k, term in enumerate(self.terms) if len(term.variables) > 1]
+
     def containing(self, position: int) -> list[int]:
         """The terms that have all of this one's variables, and more."""
-        return [
-            k
-            for k, names in enumerate(self._variable_names)
-            if names > self._variable_names[position]
-        ]
+        names = self._variable_names
+        return [k for k in self._interactions if names[k] > names[position]]
 
     def find(self, name: str) -> int:
         """A term's position, however its name is spaced, quoted or ordered."""

@@ -6,16 +6,10 @@ import numpy as np
 
 from . import hypothesis
 from .extended import clear
-from .factorise import (
-    Factor,
-    factor_rows,
-    fill_basis,
-    invert,
-    new_factor,
-    save_factor,
-)
+from .factorise import Factor, factor_rows, new_factor, save_factor
 from .jit import Flags, Floats, Ints, helper, kernel, scratch
 from .lanes import LANES, load, splat, sqrt, store, where
+from .orthonormal import fill_basis, invert
 from .precise import UNIT_LEVERAGE_SLACK, Response, new_response, solve_response
 from .products import room_for_rounding
 from .results import Factors, Results, new_results

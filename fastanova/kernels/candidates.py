@@ -7,18 +7,11 @@ from numpy.typing import NDArray
 
 from .directions import inner
 from .extended import weighted_dot
-from .factorise import (
-    Factor,
-    factor_rows,
-    fill_basis,
-    invert,
-    narrowed,
-    new_factor,
-    rank_of,
-)
+from .factorise import Factor, factor_rows, narrowed, new_factor, rank_of
 from .gram import Quad
 from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
 from .lanes import LANES, Lanes, cell, fma, load, set_bits, splat, sqrt, store, where
+from .orthonormal import fill_basis, invert
 from .precise import UNIT_LEVERAGE_SLACK, Response, new_response, solve_response
 from .products import EXACT_WIDE, TALL, multiply
 from .results import ALIASED, LOSS_LIMIT, NEEDS_PRECISION, Results, above_rounding, new_results

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .bases import Bases, Fitted, Work, factor_own_rows, save_basis, save_residuals
+from .bits import low_bits, mix
 from .factorise import rank_of
 from .jit import Floats, Ints, helper, inlined, kernel
 from .lanes import (
@@ -14,8 +15,6 @@ from .lanes import (
     lane_sum,
     load,
     load_transposed,
-    low_bits,
-    mix,
     splat,
     sqrt,
     store,

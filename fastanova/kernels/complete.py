@@ -8,22 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from .bits import low_bits, mix
 from .jit import Flags, Floats, Ints, helper, inlined, kernel, scratch
-from .lanes import (
-    ALL_LANES,
-    LANES,
-    Lanes,
-    fma,
-    lane,
-    load,
-    low_bits,
-    mix,
-    present,
-    set_bits,
-    splat,
-    sqrt,
-    store,
-)
+from .lanes import ALL_LANES, LANES, Lanes, fma, lane, load, present, set_bits, splat, sqrt, store
 from .results import LOSS_LIMIT, NEEDS_OWN_FACTOR, NEEDS_PRECISION, Results, above_rounding
 from .views import ROWS_A_FETCH, Ahead, Problems, after, fetch, look_ahead, offset_of, pack
 

@@ -12,13 +12,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .bits import EXPONENT_BIAS, MANTISSA_BITS
 from .jit import Floats, Ints, kernel
 from .lanes import (
     ALL_LANES,
-    EXPONENT_BIAS,
     INTEGERS,
     LANES,
-    MANTISSA_BITS,
     VECTOR,
     Typed,
     fma,

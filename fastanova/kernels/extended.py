@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .bits import trailing_zeros
 from .jit import Floats, helper, inlined
 from .lanes import (
     HALVINGS,
@@ -22,7 +23,6 @@ from .lanes import (
     splat,
     sqrt,
     store_pairs,
-    trailing_zeros,
     unzip,
 )
 

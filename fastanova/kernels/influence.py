@@ -3,9 +3,9 @@
 import numpy as np
 
 from .bases import Fitted, Work, factor_own_rows
-from .factorise import fill_basis
 from .jit import Floats, Ints, inlined, kernel
 from .lanes import LANES, Lanes, load, set_bits, splat, sqrt, store
+from .orthonormal import fill_basis
 from .precise import UNIT_LEVERAGE_SLACK
 from .views import Problems
 

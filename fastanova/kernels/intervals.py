@@ -6,22 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .bases import Fitted
+from .bits import bit_count, trailing_zeros
 from .directions import add_scaled, scale
 from .jit import Flags, Floats, Ints, helper, inlined, kernel, scratch
-from .lanes import (
-    LANES,
-    bit_count,
-    fma,
-    lane_sum,
-    load,
-    present,
-    set_bits,
-    splat,
-    sqrt,
-    store,
-    trailing_zeros,
-    where,
-)
+from .lanes import LANES, fma, lane_sum, load, present, set_bits, splat, sqrt, store, where
 
 FAILED, MEAN, SPREAD, LOW, HIGH = range(5)
 _TIED_WITHIN = 1e-10  # of the spread

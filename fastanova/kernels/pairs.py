@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .bits import trailing_zeros
 from .directions import DOUBTFUL, LEFT_OUT, USABLE, Directions, add_scaled, inner
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
-from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, trailing_zeros, where
+from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, where
 from .products import ROUGH_WIDE, TALL, rough_products
 from .results import LOSS_LIMIT
 from .tails import equivalent_ratio
 
-# The rows of ``Work.found``. A ``DF`` of 0 means no test, and of -1 that float64 cannot tell.
-PREDICTOR, RESPONSE, ROWS, DF, DF_RESID, RATIO, ESTIMATE, STD_ERROR = range(8)
+# ``Work.found`` has a row for each field of ``Hits``. A df of 0 means no test, and of -1 that
+# float64 cannot tell.
+_FIELDS = 8
 # The layers of ``Work.products``, and of a panel's ``Work.allowances``.
 _LENGTH, _X_LOST, _Y_LOST, _RAW = range(4)
 _FREE = _X_LOST
@@ -64,7 +66,7 @@ def new_work(floors: Floats, best: Floats, p: int, d: int, strip: int, most_gaps
     return Work(
         floors,
         best,
-        np.empty((STD_ERROR + 1, 16 * TALL * strip + 8)),
+        np.empty((_FIELDS, 16 * TALL * strip + 8)),
         scratch(_RAW + 1, TALL, ROUGH_WIDE),
         scratch(strip // ROUGH_WIDE, _Y_LOST + 1, ROUGH_WIDE),
         scratch(size, size),

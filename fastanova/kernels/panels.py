@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .bits import mix
 from .jit import LINE, Floats, Ints, helper, inlined, padded, scratch
-from .lanes import LANES, Lanes, fma, load, mix, present, set_bits, splat, store, where
+from .lanes import LANES, Lanes, fma, load, present, set_bits, splat, store, where
 from .views import Problems, View, fetch, locate, look_ahead, nothing_ahead, offset_of, pack
 
 CHUNK = 248  # not a power of two, so that columns fall in different cache sets

@@ -13,23 +13,11 @@ import numpy as np
 
 from .arrangements import Arrangements, arrange
 from .bases import Fitted
+from .bits import bit_count, trailing_zeros
 from .directions import add_scaled, inner, scale
 from .gram import add_gram, combine, plus_columns, reset
 from .jit import Flags, Floats, Ints, Slots, helper, inlined, kernel, padded, scratch
-from .lanes import (
-    LANES,
-    Lanes,
-    bit_count,
-    fma,
-    lane,
-    load,
-    set_bits,
-    splat,
-    sqrt,
-    store,
-    trailing_zeros,
-    where,
-)
+from .lanes import LANES, Lanes, fma, lane, load, set_bits, splat, sqrt, store, where
 from .precise import inflation
 from .products import ROUGH_WIDE, TALL, Rough, new_rough, rough_products, round_vector
 from .results import CLASSICAL

@@ -5,8 +5,9 @@ Pieces then shrink in proportion towards zero, which suits power laws and tails.
 
 import numpy as np
 
+from .bits import leading_bits, trailing_bits
 from .jit import Floats, Ints, inlined
-from .lanes import LANES, Lanes, fma, leading_bits, load_transposed, trailing_bits
+from .lanes import LANES, Lanes, fma, load_transposed
 
 TERMS = 8
 NODES = np.cos(np.pi * (np.arange(TERMS) + 0.5) / TERMS)  # Chebyshev's, in [-1, 1]

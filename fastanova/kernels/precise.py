@@ -26,9 +26,7 @@ from .factorise import (
     condition,
     decompose,
     factor_rows,
-    fill_basis,
     fill_gram,
-    invert,
     measure,
     new_factor,
     rank_of,
@@ -37,6 +35,7 @@ from .factorise import (
 )
 from .jit import Floats, Ints, helper, inlined, padded, pair, scratch
 from .lanes import LANES, Lanes, load, present, set_bits, splat, sqrt, store, where
+from .orthonormal import fill_basis, invert
 from .results import (
     ALIASED,
     CONSTANT,

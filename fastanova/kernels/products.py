@@ -14,12 +14,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .bits import MANTISSA_BITS
 from .jit import Floats, Slots, helper, padded, scratch
 from .lanes import (
     I32,
     I64,
     LANES,
-    MANTISSA_BITS,
     VECTOR,
     Typed,
     broadcast,

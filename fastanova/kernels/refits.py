@@ -177,7 +177,8 @@ def _factor(scheme: Scheme, bases: Bases, slot: int, work: Work) -> None:
         if bases.roots[slot, i] > 0.0:
             count += load(work.weights, i)
     for a in range(p):
-        for b in range(a):
+        coupled = a if reweighted else 0  # otherwise the matrices stay diagonal
+        for b in range(coupled):
             entry = (load(gram, a, b) - dot(gram[a], gram[b], b)) * load(inverse, b, b)
             store(where(load(lost, b) > 0.0, 0.0, entry), gram, a, b)
         pivot = load(gram, a, a) - dot(gram[a], gram[a], a)
@@ -185,7 +186,7 @@ def _factor(scheme: Scheme, bases: Bases, slot: int, work: Work) -> None:
         store(where(pivot > _LOST_PIVOT, sqrt(pivot), 0.0), gram, a, a)
         store(where(pivot > _LOST_PIVOT, 1.0 / load(gram, a, a), 1.0), inverse, a, a)
         rank += 1.0 - load(lost, a)
-        for b in range(a):
+        for b in range(coupled):
             total = splat(0.0)
             for k in range(b, a):
                 total = fma(load(gram, a, k), load(inverse, k, b), total)
@@ -194,7 +195,7 @@ def _factor(scheme: Scheme, bases: Bases, slot: int, work: Work) -> None:
         unknown = ones = splat(0.0)
         for b in range(a, p):
             entry = splat(0.0)
-            for k in range(a, b + 1):
+            for k in range(a if reweighted else b, b + 1):
                 entry = fma(load(inverse, b, k), bases.rows[slot, a, k], entry)
             store(entry * (1.0 - load(lost, b)), work.rows, a, b)
             unknown = where(abs(entry) * load(lost, b) > _INESTIMABLE, np.nan, unknown)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .bits import low_bits, mix
 from .extended import at, put
 from .factorise import copy_design
 from .gram import combine
 from .jit import Flags, Floats, Ints, helper, inlined, kernel, padded, scratch
-from .lanes import LANES, lane, load, load_transposed, low_bits, mix, store
+from .lanes import LANES, lane, load, load_transposed, store
 from .precise import Response, subtract_fit
 from .triangle import back_solve
 from .views import (

@@ -5,8 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from .bits import low_bits, mix
 from .jit import Flags, Floats, Ints, Slots, inlined, kernel
-from .lanes import LANES, load, low_bits, mix, splat, store
+from .lanes import LANES, load, splat, store
 from .views import Problems, View, locate, nothing_ahead, offset_of, pack, read
 
 

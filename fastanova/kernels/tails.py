@@ -9,23 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .bits import EXPONENT_BIAS, MANTISSA_BITS, from_leading_bits
 from .jit import Flags, Floats, Ints, helper, inlined, kernel, scratch
-from .lanes import (
-    ALL_LANES,
-    EXPONENT_BIAS,
-    LANES,
-    MANTISSA_BITS,
-    Lanes,
-    fma,
-    from_leading_bits,
-    lane,
-    load,
-    present,
-    set_bits,
-    splat,
-    store,
-    where,
-)
+from .lanes import ALL_LANES, LANES, Lanes, fma, lane, load, present, set_bits, splat, store, where
 from .pieces import NODES, NODES_TO_POWERS, TERMS, evaluate, locate_piece
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2.0 * math.pi)

@@ -12,7 +12,7 @@ from . import hypothesis
 from .gram import consecutive, dot, scatter
 from .hypothesis import Questions, Rows, coefficient_rows, contrast_rows, question_rows
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
-from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, where
+from .lanes import LANES, Lanes, fma, lane_sum, load, set_bits, splat, sqrt, store, where
 from .results import Factors
 from .triangle import ALIASED_BELOW, EPSILON
 
@@ -133,11 +133,25 @@ def _may_have(fits: Fits, kind: int) -> bool:
 
 
 @inlined
-def _apply(row: Floats, updated: bool, work: Work, vector: Floats) -> Lanes:
-    """The row's value. ``vector`` gets the row in each response's own orthonormal basis."""
+def _combined(row: Floats, effects: Floats) -> Lanes:
+    s0 = s1 = s2 = s3 = splat(0.0)
+    whole = effects.shape[0] // 4 * 4
+    for a in range(0, whole, 4):
+        four = row[np.uint64(a) :]
+        s0, s1 = fma(four[0], load(effects, a), s0), fma(four[1], load(effects, a + 1), s1)
+        s2, s3 = fma(four[2], load(effects, a + 2), s2), fma(four[3], load(effects, a + 3), s3)
+    for a in range(whole, effects.shape[0]):
+        s0 = fma(row[a], load(effects, a), s0)
+    return (s0 + s1) + (s2 + s3)
+
+
+@inlined
+def _apply(row: Floats, updated: bool, wanted: bool, work: Work, vector: Floats) -> Lanes:
+    """The row's value. If ``wanted``, as it must be where ``updated``, ``vector`` gets the row
+    in each response's own orthonormal basis."""
     p = work.effects.shape[0]
-    value = splat(-row[p + 1])
-    for a in range(p):
+    value = splat(-row[p + 1]) if wanted else _combined(row, work.effects) - row[p + 1]
+    for a in range(p if wanted else 0):
         entry = splat(row[a])
         if updated:
             first = a * (a + 1) // 2
@@ -180,7 +194,7 @@ def _sum_squares(rows: Rows, count: int, updated: bool, robust: bool, work: Work
         if owner < 0 and not whiten:
             continue
         vector = work.vectors[r if whiten else 0]
-        value = _apply(rows.values[r], updated, work, vector) * scale
+        value = _apply(rows.values[r], updated, whiten, work, vector) * scale
         if whiten:
             noise = _through_meat(work, vector) if robust else splat(0.0)
             for earlier in range(rows.firsts[r], r):
@@ -234,6 +248,16 @@ def answer(
                 scatter(load(work.sums, term), work.members[:members], sums[term])
 
 
+@inlined
+def _square(row: Floats, p: int) -> float:
+    whole, squares, rest = p // LANES * LANES, splat(0.0), 0.0
+    for a in range(0, whole, LANES):
+        squares = fma(load(row, a), load(row, a), squares)
+    for a in range(whole, p):
+        rest = fma(row[a], row[a], rest)
+    return lane_sum(squares) + rest if whole else rest
+
+
 @kernel
 def fill_estimates(
     fits: Fits,
@@ -261,13 +285,15 @@ def fill_estimates(
                     contrast_rows(fits.factors, slot, contrasts, work.own, rows)
                 else:
                     coefficient_rows(fits.factors, slot, work.own, rows)
+            by_lane = kind == _UPDATED or work.meat.size > 0
             for a in range(coef.shape[0]):
-                value = _apply(rows.values[a], kind == _UPDATED, work, vector)
+                value = _apply(rows.values[a], kind == _UPDATED, by_lane, work, vector)
                 scatter(value * rows.sizes[a], work.members[:members], coef[a])
                 if not spread.size:
                     continue
                 noise = _through_meat(work, vector) if work.meat.size else splat(0.0)
-                length = sqrt(dot(vector, vector, p))
+                square = dot(vector, vector, p) if by_lane else splat(_square(rows.values[a], p))
+                length = sqrt(square)
                 length = where(length <= noise, 0.0, length)
                 scatter(length * rows.sizes[a], work.members[:members], spread[a])
 

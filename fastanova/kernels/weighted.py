@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .bits import low_bits
 from .complete import Basis
 from .factorise import rank_of
 from .gram import add_gram, add_moments, combine, dot, factor_and_invert, reset, scatter
 from .jit import Floats, Ints, helper, kernel, padded, pair, scratch
-from .lanes import LANES, Lanes, fma, lane, load, low_bits, set_bits, splat, sqrt, store, where
+from .lanes import LANES, Lanes, fma, lane, load, set_bits, splat, sqrt, store, where
 from .panels import (
     BAD,
     CHECKSUM,

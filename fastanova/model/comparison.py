@@ -59,6 +59,16 @@ def _require_same_data(first: Fit, second: Fit) -> None:
             raise ValueError("the fits must have the same responses, but their values differ")
 
 
+def _has_the_columns(small: Fit, large: Fit) -> bool:
+    """Whether each of the small design's columns is in the large one, under the same name."""
+    inner, outer = small._rows.sample, large._rows.sample
+    places = {name: k for k, name in enumerate(large.coef_names[outer.intercept :])}
+    return inner.intercept <= outer.intercept and all(
+        name in places and np.array_equal(x, outer.x[:, 0, places[name]], equal_nan=True)
+        for name, x in zip(small.coef_names[inner.intercept :], inner.x[:, 0].T, strict=True)
+    )
+
+
 def _is_nested(small: Fit, large: Fit) -> bool:
     """Whether the small design's columns add no rank to the large one's."""
 
@@ -69,6 +79,8 @@ def _is_nested(small: Fit, large: Fit) -> bool:
         return Factored(joint.pooled()).estimable.sum()
 
     inner, outer = small._rows.sample, large._rows.sample
+    if outer.layout != "stacked" and _has_the_columns(small, large):
+        return True
     x = [outer.x, inner.x]
     if outer.layout == "stacked":
         x = [rows.sample.x[:, rows.sources] for rows in (large._rows, small._rows)]
@@ -121,7 +133,17 @@ class Comparison(FResults):
         return self._public(self._rss)
 
     def to_frame(self, adjust: str | None = None) -> "pd.DataFrame":
-        """A row for each response and model. The first model has no test."""
+        """A row for each response and model. The first model has no test.
+
+        Examples
+        --------
+        >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.1, 1.9, 3.2, 3.8, 5.3]}
+        >>> steps = fa.compare(fa.lm("y ~ 1", data), fa.lm("y ~ x", data))
+        >>> steps.to_frame()[["term", "df_resid", "statistic"]].round(1)
+            term  df_resid  statistic
+        0  y ~ 1         4        NaN
+        1  y ~ x         3      195.3
+        """
         tested = {"df": self._tests.df, "sum_sq": self._ss, **self._test_columns(adjust)}
         columns = {"df_resid": self._dfs, "ss_resid": self._rss}
         columns |= {
@@ -130,7 +152,15 @@ class Comparison(FResults):
         return long_frame(self._axis.labels, self.models, columns)
 
     def format(self, to: str = "text") -> str:
-        """What R prints, as ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``."""
+        """What R prints, as ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
+
+        Examples
+        --------
+        >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.1, 1.9, 3.2, 3.8, 5.3]}
+        >>> steps = fa.compare(fa.lm("y ~ 1", data), fa.lm("y ~ x", data))
+        >>> steps.format().splitlines()[2:4]
+        ['Model 1: y ~ 1', 'Model 2: y ~ x']
+        """
         return self._document().format(to)
 
     def _document(self) -> Document:

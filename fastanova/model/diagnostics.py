@@ -30,9 +30,9 @@ def _refit_cost(sample: Sample) -> float:
 def _diagnose_complete(source: Rows, responses: Ints, out: Floats) -> None:
     sample, stats, sources = source.sample, source.stats, source.sources
     design, rows, p = Factored(sample.pooled()), len(sample.y), sample.width
-    factor, n = design.inverted, design.n
+    factor, n = design.factor, design.n
     shared = bases.new_fitted(np.zeros(1, dtype=np.int64), rows, p).bases
-    bases.save_basis(factor, rows, 0, bases.new_work(0, p), shared)
+    design.save_basis(rows, shared)
     fitted = stats.mean * factor.kept[p], stats.effects, stats.unit
 
     problems, rank, checksums = sample.problems(), int(shared.kept.sum()), stats.checksum.copy()

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..design.responses import refuse_weights
-from ..kernels import factorise, results
+from ..kernels import bases, factorise, orthonormal, results
 from ..kernels.complete import Basis
 from ..kernels.extended import CHUNK
 from ..kernels.factorise import Factor
@@ -80,7 +80,7 @@ def _factor_in_steps(pooled: Problems, factor: Factor) -> int:
 
 def _inverted(factor: Factor) -> Factor:
     p = factor.kept.size - 1
-    map_ranges(partial(factorise.invert, factor), by_cost(p, 0.05 * p * p))
+    map_ranges(partial(orthonormal.invert, factor), by_cost(p, 0.05 * p * p))
     return factor
 
 
@@ -88,7 +88,7 @@ def _orthonormalised(factor: Factor) -> tuple[Floats, Floats]:
     p, rows = factor.kept.size - 1, factor.weights.size
     vectors, slack = scratch(padded(p + 1, 4), rows), np.empty(rows)
     map_tiles(
-        lambda start, stop, places: factorise.fill_basis(
+        lambda start, stop, places: orthonormal.fill_basis(
             factor, start, stop, places, vectors, slack
         ),
         by_cost(rows, 1 + p * (0.4 + 0.04 * p), LANES),
@@ -138,7 +138,7 @@ class Factored:
 
     def suits_float64(self) -> bool:
         """Whether effects in float64 give every coefficient and status."""
-        collinearity, offsets = factorise.conditioning(self.inverted, self._intercept)
+        collinearity, offsets = orthonormal.conditioning(self.inverted, self._intercept)
         conditioned = collinearity < _COLLINEARITY_LIMIT and offsets < _OFFSET_LIMIT
         return conditioned and bool(np.count_nonzero(self.estimable))
 
@@ -148,6 +148,12 @@ class Factored:
         vectors, slack = _orthonormalised(self.inverted)
         vectors[self.p] = 1.0
         return vectors, slack
+
+    def save_basis(self, rows: int, out: bases.Bases) -> None:
+        """In slot 0."""
+        work, cost = bases.new_work(0, self.p), self.p**2 * (0.1 * rows + 0.2 * self.p)
+        factor = self.inverted
+        interruptibly(lambda: bases.save_basis(factor, rows, 0, work, out), cost)
 
     def basis(self, cov: int = results.CLASSICAL) -> Basis:
         (vectors, slack), factor, p = self.orthonormal, self.factor, self.p

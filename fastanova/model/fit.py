@@ -102,7 +102,15 @@ class Fit(Displayed):
         return self._axis.public(self._coefficients.tests.p)
 
     def confint(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The ``(low, high)`` confidence limits of the coefficients."""
+        """The ``(low, high)`` confidence limits of the coefficients.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> np.round(fit.confint(0.9), 2)
+        array([[-0.61,  0.86],
+               [ 0.55,  1.2 ]])
+        """
         low, high = self._coefficients.interval(level)
         return self._axis.public(low), self._axis.public(high)
 
@@ -271,6 +279,12 @@ class Fit(Displayed):
         type
             1 adjusts a term for those before it, as R's ``anova`` does; 2 for those that do
             not contain it; 3 for all the others, with factors coded to sum to zero.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fit.anova(type=2).p.round(3)
+        array([0.017])
         """
         stats, design, kind = self._stats, self._design, squares.of_type(type)
         warn_if_liberal(stats, self._source, design.terms)
@@ -282,11 +296,27 @@ class Fit(Displayed):
 
         Other factors are averaged over their levels equally, and numeric predictors are at their
         means. ``p_adjusted`` and the intervals hold for all of one response's pairs together.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fit.tukey("g")[["contrast", "estimate", "p_adjusted"]].round(3)
+          contrast  estimate  p_adjusted
+        0      b-a       3.0       0.113
+        1      c-a       6.5       0.015
+        2      c-b       3.5       0.078
         """
         return marginal.tukey(self, term, level)
 
     def lack_of_fit(self) -> Test:
-        """Test the model against the means of the rows that have equal predictors."""
+        """Test the model against the means of the rows that have equal predictors.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 1, 2, 2, 3, 3], [1.0, 1.2, 3.9, 4.1, 9.1, 8.9])
+        >>> float(fit.lack_of_fit().p.round(3))
+        0.003
+        """
         return replicates.lack_of_fit(self)
 
     def predict(
@@ -306,16 +336,36 @@ class Fit(Displayed):
         weights
             For predictions from a weighted fit, the new rows' weights. By default they are
             read from the column that the fit's were.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fit.predict({"g": ["a", "c"]}).round(2)
+        array([1.5, 8. ])
         """
         return prediction.predict(self, new, interval, level, weights)
 
     def influence(self) -> Influence:
-        """Each row's leverage, residuals in standard errors and Cook's distance, like `fitted`."""
+        """Each row's leverage, residuals in standard errors and Cook's distance, like `fitted`.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.influence().cooks_distance.round(2)
+        array([0.35, 0.1 , 0.06, 0.47, 1.12])
+        """
         return Influence._make(map(self._arranged, influence_in_rows(self._rows)))
 
     def diagnostics(self) -> "pd.DataFrame":
         """A row for each response, with tests of linearity (RESET), equal variance
-        (Breusch-Pagan) and normality (Jarque-Bera), and Durbin and Watson's statistic."""
+        (Breusch-Pagan) and normality (Jarque-Bera), and Durbin and Watson's statistic.
+
+        Examples
+        --------
+        >>> x = np.arange(20.0)
+        >>> bool(fa.ols(x, np.exp(x / 5)).diagnostics().reset_p[0] < 0.001)
+        True
+        """
         return diagnostics.tests(self)
 
     def plot(self, kind: str = "fit", ax: Any = None, **options: Any) -> Any:
@@ -332,6 +382,12 @@ class Fit(Displayed):
         **options
             ``"fit"`` takes ``x``, the predictor to draw, and ``level``. ``"variance"`` takes
             ``sigma2``, the values to show side by side in place of a slider.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.plot("observed").get_xlabel()
+        'fitted value'
         """
         return pictures.plot(self, kind, ax, options)
 
@@ -347,19 +403,48 @@ class Fit(Displayed):
 
         With ``by=`` the groups share one column, in the input's order, and a selection
         has only its own groups' rows.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.fitted().round(2)
+        array([1.  , 2.03, 3.06, 4.09, 5.12])
         """
         return self._by_row(as_fitted=True)
 
     def residuals(self) -> Floats:
-        """The response less `fitted`, not weighted."""
+        """The response less `fitted`, not weighted.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.residuals().round(2)
+        array([ 0.1 , -0.13,  0.14, -0.29,  0.18])
+        """
         return self._by_row(as_fitted=False)
 
     def summary(self) -> Document:
-        """What R's ``summary`` prints; for a batch, an overview. See `Document.format`."""
+        """What R's ``summary`` prints; for a batch, an overview. See `Document.format`.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> "Adjusted R-squared" in str(fit.summary())
+        True
+        """
         return printing.summary(self) if self._axis.count == 1 else printing.overview(self)
 
     def tidy(self, level: float | None = None) -> "pd.DataFrame":
-        """A row for each response and coefficient, with confidence limits if given a level."""
+        """A row for each response and coefficient, with confidence limits if given a level.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.tidy()[["term", "estimate", "p_value"]].round(3)
+                  term  estimate  p_value
+        0  (Intercept)     -0.03    0.910
+        1           x1      1.03    0.001
+        """
         found = self._coefficients
         columns = {
             "estimate": found.estimate,
@@ -373,7 +458,16 @@ class Fit(Displayed):
         return long_frame(self._axis.labels, self._design.coef_names, columns)
 
     def glance(self) -> "pd.DataFrame":
-        """A row for each response, with its overall test."""
+        """A row for each response, with its overall test.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4], [[1, 8], [3, 5], [2, 4], [5, 1]])
+        >>> fit.glance()[["response", "n", "r2"]].round(2)
+           response  n    r2
+        0         0  4  0.69
+        1         1  4  0.97
+        """
         before = (
             "n",
             "df_model",
@@ -413,7 +507,14 @@ class Fit(Displayed):
         return Fit(self._design, stats, axis, rows, self.cov)
 
     def sel(self, label: Any) -> "Fit":
-        """Select a response by its name or group key, or several by a list of them."""
+        """Select a response by its name or group key, or several by a list of them.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4], {"up": [1, 3, 2, 5], "down": [8, 5, 4, 1]})
+        >>> fit.sel("down").coef.round(1)
+        array([10. , -2.2])
+        """
         position = self._axis.find(label)
         return self if self._axis.single else self[position]
 

@@ -75,16 +75,13 @@ class _Batch:
 
     def fit_complete(self, basis: Basis) -> None:
         long_runs = abs(self.problems.y.response_step) < abs(self.problems.y.row_step)
-        multiple = (
-            min(complete.STRIP, padded(self.m // 4, complete.BLOCK))
-            if long_runs
-            else complete.BLOCK
-        )
+        blocks = max(1, min(complete.STRIP, self.m // 4) // complete.BLOCK) if long_runs else 1
+        tiling = by_cost(self.m, self.rows * (0.2 + 0.01 * self.p), blocks * complete.BLOCK)
         map_tiles(
             lambda start, stop, work: complete.fit_complete(
                 self.problems, basis, start, stop, work, self.results
             ),
-            by_cost(self.m, self.rows * (0.2 + 0.01 * self.p), multiple),
+            tiling._replace(least=complete.BLOCK),
             lambda: complete.new_panels(basis),
         )
 
@@ -153,7 +150,10 @@ class _Batch:
                 refined[start:stop],
                 meat[start:stop],
             ),
-            by_cost(responses.size, 200 + self.rows * (2 + 0.2 * self.p)),
+            by_cost(
+                responses.size,
+                200 + self.rows * (2 + 0.2 * self.p + 0.05 * self.robust * self.p**2),
+            ),
             new_work,
         )
         self.shared = responses

@@ -7,6 +7,7 @@ import numpy as np
 from ..design.arguments import require_choice
 from ..design.matrices import as_numbers
 from ..kernels.jit import Floats, Ints
+from ..runtime.background import interruptibly
 from ..runtime.memory import output
 from ..runtime.tiles import by_cost, map_ranges
 
@@ -32,7 +33,7 @@ def adjust(p: Any, method: str = "bh") -> Floats:
     values = np.asarray(as_numbers(p, "p")[0], dtype=np.float64)
     if np.fmin.reduce(values, None, initial=0) < 0 or np.fmax.reduce(values, None, initial=0) > 1:
         raise ValueError("p-values must lie between 0 and 1")
-    return adjust_among(values.ravel(), method).reshape(values.shape)
+    return adjust_rows(values.reshape(1, -1), method).reshape(values.shape)
 
 
 def stable_order(values: Floats) -> Ints:
@@ -83,7 +84,10 @@ def adjust_among(p: Floats, method: str, tests: int | None = None) -> Floats:
 
 def adjust_rows(p: Floats, method: str) -> Floats:
     """Each row is a family."""
-    method, out = read_method(method), output(*p.shape)
+    method = read_method(method)
+    if len(p) == 1:
+        return interruptibly(lambda: adjust_among(p[0], method), 20 * p.size)[None]
+    out = output(*p.shape)
 
     def fill(start: int, stop: int) -> None:
         for row in range(start, stop):

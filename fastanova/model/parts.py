@@ -98,10 +98,10 @@ class Part:
 
     def fitted(self, members: Any) -> Fitted:
         sample, own = self.sample(members), self.own[members]
-        factor, n = self.design.inverted, self.design.n
+        factor, n = self.design.factor, self.design.n
         (rows, count), p, problems = sample.y.shape, self.width, sample.problems()
         out = bases.new_fitted(np.cumsum(own) * own, rows, p)
-        bases.save_basis(factor, rows, 0, bases.new_work(0, p), out.bases)
+        self.design.save_basis(rows, out.bases)
         map_tiles(
             lambda start, stop, work: bases.fill_fitted(
                 problems, factor, n, start, stop, work, out

@@ -65,7 +65,14 @@ class FResults(Displayed):
         return self._public(self._tests.neg_log10_p)
 
     def critical(self, alpha: float = 0.05) -> Any:
-        """The F above which a test rejects at level ``alpha``."""
+        """The F above which a test rejects at level ``alpha``.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> float(fit.overall.critical(0.05).round(2))
+        9.55
+        """
         return self._public(critical_f(alpha, self._tests.df, self._tests.df_resid))
 
     def _test_columns(self, adjust: str | None) -> dict[str, NDArray[Any]]:
@@ -129,7 +136,14 @@ class Test(FResults):
         return self._axis.public(self._estimated("std_error"))
 
     def confint(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The ``(low, high)`` confidence limits of `estimate`."""
+        """The ``(low, high)`` confidence limits of `estimate`.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> np.round(fit.test("gc - gb = 0").confint(), 2)
+        array([0.32, 6.68])
+        """
         half = self._estimated("std_error") * critical_t(level, self._tests.df_resid)
         estimate = self._estimated("estimate")
         return self._axis.public(estimate - half), self._axis.public(estimate + half)
@@ -139,11 +153,27 @@ class Test(FResults):
         return {"mean": self._mean, **self._estimates(), **dfs, **self._test_columns(adjust)}
 
     def to_frame(self, adjust: str | None = None) -> "pd.DataFrame":
-        """A row for each response. ``adjust`` is a method of `fastanova.adjust`."""
+        """A row for each response. ``adjust`` is a method of `fastanova.adjust`.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4], [[1, 8], [3, 5], [2, 4], [5, 1]])
+        >>> fit.test("x1").to_frame("holm")[["response", "p_adjusted"]].round(3)
+           response  p_adjusted
+        0         0       0.168
+        1         1       0.032
+        """
         return long_frame(self._axis.labels, None, self._columns(adjust))
 
     def top(self, k: int = 10, adjust: str | None = "bh") -> "pd.DataFrame":
-        """The ``k`` most significant rows of `to_frame`, adjusted over all the responses."""
+        """The ``k`` most significant rows of `to_frame`, adjusted over all the responses.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4], [[1, 8], [3, 5], [2, 4], [5, 1]])
+        >>> fit.test("x1").top(1).response.tolist()
+        [1]
+        """
         if not isinstance(k, numbers.Integral) or k < 0:
             raise ValueError(f"k must be a whole number that is not negative, not {k!r}")
         p, strength = self._tests.p[0], self._tests.neg_log10_p[0]
@@ -167,6 +197,12 @@ class Test(FResults):
             against the estimates of a test of one df.
         ax
             The matplotlib axes to draw on.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4], [[1, 8], [3, 5], [2, 4], [5, 1]])
+        >>> fit.test("x1").plot("volcano").get_xlabel()
+        'estimate'
         """
         estimate = self._estimates().get("estimate") if kind == "volcano" else None
         return discoveries.plot(kind, self._tests.neg_log10_p[0], estimate, None, ax)
@@ -250,6 +286,15 @@ class AnovaTable(FResults):
             A method of `fastanova.adjust`, applied across the responses within each term.
         residuals
             Whether to add each response's ``Residuals`` and ``Total`` rows.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fit.anova().to_frame(residuals=True)[["term", "df", "sum_sq"]].round(1)
+                term  df  sum_sq
+        0          g   2    42.3
+        1  Residuals   3     3.0
+        2      Total   5    45.3
         """
         fit, terms = self._fit, self.terms
         columns = {"df": self._tests.df, "sum_sq": self._tested.ss, "mean_sq": self._ms}
@@ -282,6 +327,12 @@ class AnovaTable(FResults):
             ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
         alpha
             The level of the textbook's decision, and of an overview's counts.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> "Significance F" in fit.anova().format("excel", to="markdown")
+        True
         """
         require_probability(alpha, "alpha")
         return printing.anova(self, layout, alpha).format(to)

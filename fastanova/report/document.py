@@ -177,7 +177,14 @@ class Document(Displayed):
         return self
 
     def format(self, to: str = "text") -> str:
-        """Write it as ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``."""
+        """Write it as ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> "<table>" in fit.summary().format("html")
+        True
+        """
         if to == "text":
             blocks = (_escaped(block, str) for block in self._blocks)
             return "\n".join(

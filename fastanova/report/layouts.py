@@ -250,6 +250,10 @@ class Count(NamedTuple):
     least_p: float
 
 
+def _least(p: float) -> str:
+    return "" if math.isnan(p) else f"{p:.3g}" if p > 0 else "< 1e-323"
+
+
 def count_table(
     heading: Sequence[str], counts: Sequence[Count], total: int, alpha: float, footer: Sequence[str]
 ) -> Document:
@@ -260,7 +264,7 @@ def count_table(
             f"{count.tested:,}",
             f"{count.significant:,}",
             f"{count.significant / count.tested:.1%}" if count.tested else "",
-            "" if math.isnan(count.least_p) else f"{count.least_p:.3g}",
+            _least(count.least_p),
         ]
         for count in counts
     ]

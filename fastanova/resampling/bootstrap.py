@@ -167,11 +167,25 @@ class Bootstrap(Displayed):
         return {"estimate": self._estimate, **columns, "failed": failed}
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each response and name."""
+        """A row for each response and name.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fa.bootstrap(fit, "residual", rng=1).to_frame().term.tolist()
+        ['(Intercept)', 'x1', 'sigma2', 'r2']
+        """
         return long_frame(self._axis.labels, self.names, self._columns())
 
     def plot(self, name: str | None = None, response: Any = None, ax: Any = None) -> Any:
-        """Draw one response's resampled values of a name, by default the last coefficient."""
+        """Draw one response's resampled values of a name, by default the last coefficient.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fa.bootstrap(fit, "residual", rng=1).plot("r2").get_xlabel()
+        'r2'
+        """
         name, position = self.names[-3] if name is None else name, self._axis.only(response)
         if name not in self.names:
             raise KeyError(f"name must be one of {self.names}, not {name!r}")

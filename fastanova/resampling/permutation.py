@@ -179,7 +179,15 @@ class PermutationTest(Displayed):
         return columns | {"p_value": self._p, "p_fwer": self._p_fwer}
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each response."""
+        """A row for each response.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fa.permutation_test(fit, "g").to_frame()[["df", "p_value"]].round(3)
+           df  p_value
+        0   2    0.067
+        """
         return long_frame(self._axis.labels, None, self._frame_columns())
 
     def _null_statistics(self, position: int) -> Floats:
@@ -194,7 +202,14 @@ class PermutationTest(Displayed):
             return shares / (1 - shares) * scale
 
     def plot(self, response: Any = None, ax: Any = None) -> Any:
-        """Draw one response's F against its permutation distribution, and return the axes."""
+        """Draw one response's F against its permutation distribution, and return the axes.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fa.permutation_test(fit, "g").plot().get_xlabel()
+        'F of g'
+        """
         position = self._axis.only(response)
         if np.isnan(self._p[position]):
             raise ValueError("this response has no test, so there is nothing to draw")

@@ -253,11 +253,13 @@ class Refitter:
         strata: Ints = self.strata if corrected else self.strata[:0]
         out = np.full((intervals.HIGH + 1, self.statistics, count), np.nan)
         given = fitted, part.rows.size, draws, centres, options.resamples, wanted, options.z
+        deleting = part.rows.size * (1 + 0.05 * p * max(part.own.mean(), 1 / count))
+        cost = self.statistics * (options.resamples + deleting * corrected)
         map_tiles(
             lambda start, stop, work: intervals.summarise(
                 *given, strata, deleted, start, stop, work, out
             ),
-            by_cost(count, self.statistics * (options.resamples + part.rows.size)),
+            by_cost(count, cost),
             lambda: intervals.new_work(draws.shape[2], p, fitted.residuals.shape[1] * corrected),
         )
         return out, scales

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..kernels.jit import Floats, Ints, Slots
 from ..model.ftests import FTests
+from ..model.multiplicity import stable_order
 
 
 class Hits(NamedTuple):
@@ -48,7 +49,7 @@ def joined(parts: Sequence[Hits]) -> Hits:
 
 def by_significance(hits: Hits, strength: Floats) -> Ints:
     """The order of falling strength, with ties in the order of the responses and predictors."""
-    order = np.argsort(-strength)
+    order = stable_order(strength)[::-1].copy()
     ranked = strength[order]
     tied = np.flatnonzero(ranked[1:] == ranked[:-1])
     places = np.union1d(tied, tied + 1)

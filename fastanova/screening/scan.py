@@ -107,13 +107,28 @@ class Scan(Displayed):
 
         ``p_adjusted`` is Benjamini-Hochberg over all the tests made. Where pairs were
         discarded it is an upper bound.
+
+        Examples
+        --------
+        >>> x, y = [[1, 5], [2, 3], [4, 6], [8, 4], [9, 5]], [1.1, 1.9, 4.2, 7.8, 9.1]
+        >>> fa.scan(x, y).to_frame()[["predictor", "estimate"]].round(2)
+           predictor  estimate
+        0          0      0.99
+        1          1      0.43
         """
         import pandas as pd
 
         return pd.DataFrame(self._columns)
 
     def plot(self, kind: str = "qq", ax: Any = None) -> Any:
-        """As `Test.plot`. A histogram needs every pair, and a Q-Q plot every pair above a level."""
+        """As `Test.plot`. A histogram needs every pair, and a Q-Q plot every pair above a level.
+
+        Examples
+        --------
+        >>> x, y = [[1, 5], [2, 3], [4, 6], [8, 4], [9, 5]], [1.1, 1.9, 4.2, 7.8, 9.1]
+        >>> fa.scan(x, y).plot("histogram").get_xlabel()
+        'p-value'
+        """
         complete = len(self) == self.n_tests
         if (kind == "histogram" and not complete) or (
             kind == "qq" and not (complete or self._ranked)

@@ -132,7 +132,17 @@ class Selection(Displayed):
         return pd.DataFrame(columns, copy=False)
 
     def to_frame(self, by: str | None = None) -> "pd.DataFrame":
-        """A row for each response and model; given a criterion, each response's best first."""
+        """A row for each response and model; given a criterion, each response's best first.
+
+        Examples
+        --------
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [0.1, 0.6, 1.2, 1.4, 1.5, 1.8]}
+        >>> found = fa.compare_models(["y ~ x", "y ~ log(x)"], data)
+        >>> found.to_frame(by="aic")[["terms", "r2"]].round(3)
+            terms     r2
+        0  log(x)  0.983
+        1       x  0.928
+        """
         exists = np.broadcast_to(self._listing.models >= 0, self._scores.unit.shape)
         if by is None:
             responses, slots = np.nonzero(exists.T)
@@ -156,6 +166,13 @@ class Selection(Displayed):
         ----------
         by
             ``"aic"``, ``"bic"``, ``"adj_r2"``, ``"cp"`` or ``"press"``.
+
+        Examples
+        --------
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [0.1, 0.6, 1.2, 1.4, 1.5, 1.8]}
+        >>> found = fa.compare_models(["y ~ x", "y ~ log(x)"], data)
+        >>> found.best("cp").terms.tolist()
+        ['log(x)']
         """
         return self._frame(*self._best(by))
 

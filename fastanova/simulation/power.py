@@ -14,28 +14,30 @@ _MOST_ROWS = 1 << 23
 _TINY = 32  # below this n, a scenario's function may fail for want of rows
 
 
-class _NotExactError(ValueError):
-    def __init__(self, reason: str) -> None:
-        super().__init__(
-            f"this scenario has no exact power, because {reason}. Use fastanova.simulate."
-        )
-
-
-def _power(scenario: Scenario, term: str, alpha: float, kind: int) -> float:
-    """NaN where the test does not exist."""
+def _theory_of(scenario: Scenario) -> Theory:
     if not isinstance(scenario, Scenario):
         raise TypeError(f"expected a Scenario, not {type(scenario).__name__}")
-    model = scenario._model
-    theory = Theory([scenario], model)
+    return Theory([scenario], scenario._model)
+
+
+def _why_not_exact(theory: Theory) -> str | None:
     if not theory.known[0]:
-        raise _NotExactError("its design or mean is drawn afresh")
-    if not scenario._normal:
-        raise _NotExactError("its errors are not normal")
+        return "its design or mean is drawn afresh"
+    if not theory.scenarios[0]._normal:
+        return "its errors are not normal"
     if not theory.equal[0] or theory.sigma2[0] == 0:
-        raise _NotExactError("it has no single positive error variance")
-    if not theory.represented[0]:
-        raise _NotExactError("the model does not contain its true mean")
-    row = -1 if term == OVERALL and term not in model.design.term_names else model.design.find(term)
+        return "it has no single positive error variance"
+    return None if theory.represented[0] else "the model does not contain its true mean"
+
+
+def _power(theory: Theory, term: str, alpha: float, kind: int) -> float:
+    """NaN where the test does not exist."""
+    if reason := _why_not_exact(theory):
+        raise ValueError(
+            f"this scenario has no exact power, because {reason}. Use fastanova.simulate."
+        )
+    design = theory.model.design
+    row = -1 if term == OVERALL and term not in design.term_names else design.find(term)
     return float(theory.tests(kind, alpha, robust=False)[0][row, 0])
 
 
@@ -54,7 +56,7 @@ def power(
     0.532
     """
     require_probability(alpha, "alpha")
-    value = _power(scenario, term, alpha, squares.of_type(type))
+    value = _power(_theory_of(scenario), term, alpha, squares.of_type(type))
     if np.isnan(value):
         raise ValueError(f"{term!r} has no test here: it adds no rank, or there are no residual df")
     return value
@@ -86,11 +88,12 @@ def sample_size(
         raise TypeError("sample_size takes a function that makes a Scenario from n")
 
     def power_at(n: int) -> tuple[float, int]:
+        theory = None
         try:
-            made = scenario(n)
-            return _power(made, term, alpha, kind), made.n
+            theory = _theory_of(scenario(n))
+            return _power(theory, term, alpha, kind), theory.model.rows
         except (ValueError, ZeroDivisionError) as error:
-            if n >= _TINY or isinstance(error, _NotExactError):
+            if n >= _TINY or (theory and _why_not_exact(theory)):
                 error.add_note(f"This was at n = {n}; sample_size may try any whole number.")
                 raise
             return np.nan, n

@@ -192,6 +192,13 @@ class Scenario:
 
         With the same ``rng`` and ``reps``, these are the rows that `simulate` fits,
         unless it draws sufficient statistics instead.
+
+        Examples
+        --------
+        >>> scenario = fa.Scenario("~ x", {"x": np.arange(10)}, beta=[0, 0.2])
+        >>> data, Y = scenario.draw(reps=3, rng=1)
+        >>> fa.lm("~ x", data, y=Y).coef.shape
+        (2, 3)
         """
         reps, key = as_count(reps, "reps"), root_key(rng) + describe({}).encode()
         names = self._predictors.drawn_names

@@ -140,7 +140,14 @@ class Study(Displayed):
         return 0 if name is None else self.methods.index(name)
 
     def replicates(self, i: int = 0, method: str | None = None) -> Fit:
-        """Scenario ``i`` as a `Fit` of its replicates, by the first method or the one named."""
+        """Scenario ``i`` as a `Fit` of its replicates, by the first method or the one named.
+
+        Examples
+        --------
+        >>> scenario = fa.Scenario("~ x", {"x": np.arange(10)}, beta=[0, 0.2])
+        >>> fa.simulate(scenario, reps=100, rng=1, keep=True).replicates().r2.shape
+        (100,)
+        """
         if not -len(self.scenarios) <= i < len(self.scenarios):
             raise IndexError(f"there is no scenario {i}: the study has {len(self.scenarios)}")
         fit = self._outcomes[i][self._method(method)].fit
@@ -178,6 +185,12 @@ class Study(Displayed):
             Whose distributions to draw. A ``method`` also limits the other kinds to it.
         ax
             The axes to draw on.
+
+        Examples
+        --------
+        >>> scenario = fa.Scenario("~ x", {"x": np.arange(10)}, beta=[0, 0.2])
+        >>> fa.simulate(scenario, reps=100, rng=1).plot().get_ylabel()
+        'rejection rate of x'
         """
         position = self._method(method)
         if kind == "power":
