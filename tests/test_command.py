@@ -312,6 +312,7 @@ def test_slips_in_a_file(run, tmp_path, samples, genes, file, old, new, cause, r
     ("words", "cause"),
     [
         ("table absent.csv y~x", "there is no file absent.csv"),
+        ("table plain.csv ~age", "table takes a formula with a response"),
         ("table plain.csv y~agee", "Did you mean 'age'"),
         ("table plain.csv y~age -o out.xlsx", "must end in"),
         ("table plain.csv y~age -o plain.csv", "also an input"),

@@ -314,3 +314,8 @@ def test_summaries_of_every_scale_in_one_batch():
     close(fit.overall.F, np.where(varies, 6.4, np.nan))
     close(fit.se[1] * scales, np.where(varies, np.sqrt(5 / 32), np.nan))
     close(fit.t[0, varies], 3 / np.sqrt(5 / 8 * 1.1))
+
+
+def test_a_large_df_is_printed_whole():
+    fit = fa.from_summary(n=999_997, x_mean=0, y_mean=0, sxx=1, syy=1, sxy=0.5)
+    assert re.search(r"\nx +1 .*\nResiduals 999995 ", str(fit.anova()))

@@ -124,9 +124,10 @@ def without_missing(column: Any, reading: Reading, usual: Sequence[str] = ()) ->
 def _require_own_lines(path: Path, layout: Layout, column: Any) -> None:
     """A quote that is never closed, or is closed rows later, swallows the rows between."""
     pc = arrow(".compute")
-    broken = pc.match_substring_regex(column, f"[\\r\\n].*{re.escape(layout.separator)}")
-    cells = pc.greater_equal(pc.count_substring(column, layout.separator), len(layout.names) - 1)
-    for text in column.filter(pc.and_(broken, cells))[:1].to_pylist():
+    separators = pc.count_substring(column, layout.separator)
+    long = column.filter(pc.greater_equal(separators, len(layout.names) - 1))
+    broken = pc.match_substring_regex(long, f"[\\r\\n].*{re.escape(layout.separator)}")
+    for text in long.filter(broken)[:1].to_pylist():
         raise InputError(
             f"{path}: the quoted cell {text[:30]!r} runs on through other rows. If its quotation "
             "mark is only text, pass --no-quotes."
@@ -159,14 +160,14 @@ class Sheet(NamedTuple):
     decimal: str | None
 
 
+def _names_a_total(label: str) -> bool:
+    return label.rstrip(":").casefold() in _TOTALS
+
+
 def _rows_of_data(path: Path, labels: list[str], reading: Reading) -> int:
     """All but any summary rows at the end, unless their labels are used elsewhere too."""
     rows = len(labels)
-    while (
-        rows
-        and labels[rows - 1].rstrip(":").casefold() in _TOTALS
-        and labels.count(labels[rows - 1]) == 1
-    ):
+    while rows and _names_a_total(labels[rows - 1]) and labels.count(labels[rows - 1]) == 1:
         rows -= 1
         reading.notify(f"{path}: leaving out the row {labels[rows]!r}; rename it if it is data")
     return rows
@@ -191,8 +192,9 @@ def read_sheet(path: Path, reading: Reading, id_column: str | None = None) -> Sh
     columns = [column.filter(filled.any(axis=0)) for column in itertools.compress(columns, kept)]
     for column in columns:
         _require_own_lines(path, layout, column)
-    rows = _rows_of_data(path, as_ids(columns[0]), reading)
-    columns = [column[:rows] for column in columns]
+    if any(map(_names_a_total, as_ids(columns[0][-1:]))):
+        rows = _rows_of_data(path, as_ids(columns[0]), reading)
+        columns = [column[:rows] for column in columns]
     return Sheet(path, names, columns, _id_position(path, names, id_column, 0), layout.decimal)
 
 

@@ -39,13 +39,16 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
     29.53
     """
     given = {"n": n, "x_mean": x_mean, "y_mean": y_mean, "sxx": sxx, "syy": syy, "sxy": sxy}
-    arrays = [as_numbers(value, name)[0].astype(np.float64) for name, value in given.items()]
+    arrays = [
+        as_numbers(value, name)[0].astype(np.float64, copy=False) for name, value in given.items()
+    ]
     for name, array in zip(given, arrays, strict=True):
         if array.ndim > 1 or not np.isfinite(array).all():
             raise ValueError(f"{name} must be a finite number, or a 1-D array of them")
     single = all(array.ndim == 0 for array in arrays)
-    n, x_mean, y_mean, sxx, syy, sxy = (np.array(x, ndmin=1) for x in np.broadcast_arrays(*arrays))
-    if ((n < 2) | (n > MOST_ROWS) | (n % 1 != 0)).any():
+    n = np.atleast_1d(arrays[0])
+    _, x_mean, y_mean, sxx, syy, sxy = np.broadcast_arrays(n, *arrays[1:])
+    if ((n < 2) | (n > MOST_ROWS) | (n != np.floor(n))).any():
         raise ValueError("n must be a whole number of at least 2")
     if (sxx < 0).any() or (syy < 0).any():
         raise ValueError("sxx and syy are sums of squares, and cannot be negative")
@@ -73,7 +76,8 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
     )
     noise = np.maximum(tolerance * (np.sqrt(syy) + np.abs(y_mean)), np.finfo(np.float64).tiny)
 
-    triangles = np.array([np.sqrt(n), np.sqrt(n) * x_mean, np.sqrt(sxx)])
+    count, triangles = sxx.size, np.empty((3, sxx.size))
+    triangles[0], triangles[1], triangles[2] = np.sqrt(n), np.sqrt(n) * x_mean, np.sqrt(sxx)
     # As in a fit of stacked designs, a triangle is an update unless it needs more care.
     own = np.flatnonzero((sxx < 1 / _LARGEST) | (sxx > _LARGEST) | (abs(x_mean) > _LARGEST**0.5))
     factors = new_factors(own.size + 1, 2)
@@ -82,13 +86,13 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
     factors.upper[1:, 1, :, 0] = triangles[1:, own].T
     factors.kept[:] = True
     factors.kept[1:, 1] = varies[own]
-    slots = np.arange(n.size, dtype=np.int32)
-    factor_of, update_of = np.zeros(n.size * (own.size > 0), dtype=np.int32), slots.copy()
+    slots = np.arange(count, dtype=np.int32)
+    factor_of, update_of = np.zeros(count * (own.size > 0), dtype=np.int32), slots.copy()
     factor_of[own], update_of[own] = slots[: own.size] + 1, -1
     stats = Stats(
         n.astype(np.int32),
-        y_mean,
-        np.array([np.zeros(n.size), effect]),
+        y_mean.copy(),
+        np.array([np.zeros(count), effect]),
         np.where(exact, noise, np.sqrt(np.abs(ss_resid))),
         status.astype(np.uint8),
         factors,
@@ -100,5 +104,5 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
         refined=np.column_stack([y_mean - slope * x_mean, np.where(varies, slope, np.nan)]),
     )
     warn_of(stats.status)
-    axis = Axis(n.size, np.array(["y"], dtype=object) if single else None, single)
+    axis = Axis(count, np.array(["y"], dtype=object) if single else None, single)
     return Fit(numeric_design(("x",), intercept=True), stats, axis, None, "classical")

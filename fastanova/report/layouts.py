@@ -57,7 +57,9 @@ def r_table(
             values = numbers.without_dust(values, _TABLE_DIGITS)
         elif title.startswith("F"):
             values = numbers.rounded(values, _TABLE_DIGITS - 1)
-        cells[title] = numbers.column(values, _TABLE_DIGITS)
+        counts = title.endswith("Df") and not any(value % 1 > 0 for value in values)
+        # R would write 999,995 df as 1e+06.
+        cells[title] = numbers.whole(values) if counts else numbers.column(values, _TABLE_DIGITS)
     return Document(
         *heading, *_with_p_values(names, cells, "Pr(>F)", p, _TABLE_DIGITS, ""), *footer
     )

@@ -39,6 +39,10 @@ def column(values: Iterable[float], digits: int, missing: str = "") -> list[str]
     ]
 
 
+def whole(values: Iterable[float]) -> list[str]:
+    return ["" if math.isnan(value) else f"{value + 0.0:.0f}" for value in values]
+
+
 def rounded(values: Iterable[float], decimals: int) -> list[float]:
     return [round(float(value), decimals) for value in values]
 
