@@ -90,12 +90,20 @@ def normal():
     return np.random.default_rng(0).standard_normal
 
 
+def machine():
+    packages = ("numpy", "scipy", "numba", "statsmodels", "scikit-learn", "polars-ds", "nilearn")
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    return f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}"
+
+
+def pytest_benchmark_update_machine_info(machine_info):
+    machine_info["described"] = f"{machine_info['cpu']['brand_raw']}, {machine()}"
+
+
 def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
     terminalreporter.section("median times, and each rival's over fastanova's")
-    packages = ("numpy", "scipy", "numba", "statsmodels", "scikit-learn", "polars-ds")
-    versions = ", ".join(f"{name} {version(name)}" for name in packages)
-    write(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}")
+    write(machine())
     main_ratios = []
     for job, seconds in SECONDS.items():
         ours = seconds.pop(OURS, None)

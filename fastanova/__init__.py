@@ -25,7 +25,7 @@ from .simulation.run import simulate
 from .simulation.scenario import Scenario
 from .simulation.study import Study
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AnovaTable",

@@ -1,4 +1,4 @@
-"""Rewrite the performance page's marked tables, and its chart, from benchmark results.
+"""Rewrite the performance page's marked paragraphs, and its chart, from benchmark results.
 
 ``scripts/bench --benchmark-json run.json``, then ``python scripts/performance.py run.json``.
 With several files, a later one's jobs replace an earlier one's.
@@ -44,12 +44,43 @@ def table(jobs):
         ours = contenders[OURS]
         megabytes = "" if ours["megabytes"] is None else f"{ours['megabytes']:,.0f}"
         rivals = "; ".join(f"{name} {rounded(x, 2)}×" for name, x in ratios(contenders).items())
-        lines.append(f"| {job} | {rounded(1e3 * ours['seconds'], 3)} | {megabytes} | {rivals} |")
+        lines.append(f"| {job} | {milliseconds(contenders)} | {megabytes} | {rivals} |")
     return "\n".join(lines)
 
 
+def grid(jobs, cell):
+    """Jobs named "row: column". ``cell`` takes one's contenders, and those of its row's first."""
+    rows = defaultdict(dict)
+    for job, contenders in jobs.items():
+        row, column = job.split(": ")
+        rows[row][column] = contenders
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [f"| | {' | '.join(columns)} |", "|---" + "|--:" * len(columns) + "|"]
+    for name, row in rows.items():
+        cells = (cell(row[column], row[columns[0]]) if column in row else "" for column in columns)
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def milliseconds(contenders):
+    return rounded(1e3 * contenders[OURS]["seconds"], 3)
+
+
+def against_the_rival(contenders, _):
+    return f"{milliseconds(contenders)} ms, {rounded(min(ratios(contenders).values()), 2)}×"
+
+
+def against_the_first(contenders, first):
+    growth = contenders[OURS]["seconds"] / first[OURS]["seconds"]
+    time = f"{milliseconds(first)} ms" if contenders is first else f"{rounded(growth, 2)}×"
+    return f"{time}, {contenders[OURS]['megabytes']:,.0f} MB"
+
+
+GRIDS = {"functions": against_the_rival, "growth": against_the_first}
+
+
 def chart(files):
-    figure, axes = pyplot.subplots(figsize=(8, 3.8), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(8, 5.5), layout="constrained")
     labels = []
     for name, jobs in files.items():
         rivals = (
@@ -72,10 +103,15 @@ def chart(files):
 def main(paths):
     files, page = read(paths), (DOCS / "performance.md").read_text()
     files = {name: files[name] for name in re.findall(r"<!-- (\w+) -->", page) if name in files}
-    for name, jobs in files.items():
+    blocks = {
+        name: grid(jobs, GRIDS[name]) if name in GRIDS else table(jobs)
+        for name, jobs in files.items()
+    }
+    blocks["machine"] = json.loads(Path(paths[-1]).read_text())["machine_info"]["described"] + "."
+    for name, block in blocks.items():
         marker = f"<!-- {name} -->\n"
         before, after = page.split(marker)
-        page = f"{before}{marker}\n{table(jobs)}\n" + re.sub(r"\A\n(\|.*\n)+", "", after)
+        page = f"{before}{marker}\n{block}\n" + re.sub(r"\A\n(.+\n)+", "", after)
     (DOCS / "performance.md").write_text(page)
     chart(files)
 

@@ -90,3 +90,39 @@ def test_a_robust_prediction_interval(rng):
     fit = fa.ols(x, x * rng.normal(size=50), cov="HC1")
     half = stats.t.isf(0.025, 48) * np.sqrt(fit.se[0] ** 2 + fit.sigma2 / 4)
     close(fit.predict([0], "prediction", weights=4).high, [fit.coef[0] + half])
+
+
+@pytest.mark.parametrize("rows", [2, 200])
+@pytest.mark.parametrize("interval", [None, "confidence"])
+@pytest.mark.parametrize("kind", ["shared", "only its own rows", "stacked"])
+def test_new_rows_need_not_add_up_to_the_constant(kind, interval, rows):
+    X, y = np.array([[1, 0], [1, 0], [0, 1], [0, 1], [1, 1]]), np.array([1, 2, 5, 6, np.nan])
+    fit = {
+        "shared": lambda: fa.ols(X[:4], y[:4, None], False),
+        "only its own rows": lambda: fa.ols(X, np.column_stack([y, np.arange(5)]), False),
+        "stacked": lambda: fa.ols_stack(X[None], y[None], False),
+    }[kind]()
+    found = fit.predict(np.resize([[1, 1], [0, 0]], (rows, 2)), interval)
+    close((found.fit if interval else found)[:, 0], np.resize([7, 0], rows), atol=1e-14)
+
+
+def test_an_infinite_response_keeps_the_df_of_its_rows():
+    x, Y = np.arange(6), np.column_stack([[1, 2, 4, 3, 7, np.inf], np.arange(6) ** 2])
+    test = fa.ols(x // 2, Y).lack_of_fit()
+    assert (test.df.tolist(), test.df_resid.tolist()) == ([1, 1], [3, 3])
+    with pytest.raises(ValueError, match="no two rows"):
+        fa.ols(x, Y).lack_of_fit()
+
+
+@pytest.mark.parametrize(("scale", "weight"), [(1e-309, 1), (1e300, 1), (1, 1e-300)])
+def test_rows_at_the_ends_of_float64(scale, weight):
+    x, y = np.arange(6) // 2, np.array([1, 2, 4, 3, 7, 5])
+    usual, fit = fa.ols(x, y), fa.ols(x, y * scale, weights=np.full(6, weight))
+    close(fit.influence(), usual.influence(), 1e-11)
+    close(fit.lack_of_fit().F, usual.lack_of_fit().F, 1e-11)
+    expected = usual.predict([1e6], "prediction" if weight == 1 else "confidence")
+    close(fit.predict([1e6], "prediction", weights=1), np.multiply(expected, scale), 1e-11)
+
+
+def test_one_residual_df_leaves_none_to_studentize_by(rng):
+    assert np.isnan(fa.ols([1, 2, 4], rng.normal(size=(3, 20))).influence().studentized).all()

@@ -319,3 +319,8 @@ def test_summaries_of_every_scale_in_one_batch():
 def test_a_large_df_is_printed_whole():
     fit = fa.from_summary(n=999_997, x_mean=0, y_mean=0, sxx=1, syy=1, sxy=0.5)
     assert re.search(r"\nx +1 .*\nResiduals 999995 ", str(fit.anova()))
+
+
+def test_latex_needs_no_other_font_encoding():
+    table = fa.lm('y ~ I(g == "a")', {"g": list("aabb"), "y": [1, 2, 4, 7]}).anova()
+    assert r"I(g == \texttt{\char34}a\texttt{\char34})" in table.format(to="latex")

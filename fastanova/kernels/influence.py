@@ -39,8 +39,8 @@ def fill_by_row(slack: Floats, weights: Floats, out: Floats) -> None:
 
 @inlined
 def _measures(standardized: Lanes, odds: Lanes, df: float, rank: float) -> tuple[Lanes, Lanes]:
-    square = standardized * standardized
-    return standardized * sqrt((df - 1.0) / (df - square)), square * odds * (1.0 / rank)
+    square, df_without = standardized * standardized, df - 1.0 if df > 1.0 else np.nan
+    return standardized * sqrt(df_without / (df - square)), square * odds * (1.0 / rank)
 
 
 @kernel
@@ -55,10 +55,10 @@ def fill_influence(
     first, cancelled = 0, False
     for j in responses:
         start, count = offsets[j], offsets[j + 1] - offsets[j]
-        scale, df, rank = 1.0 / fits[0, j], fits[1, j], fits[2, j]
+        sigma, df, rank = fits[0, j], fits[1, j], fits[2, j]
         whole, largest = count // LANES * LANES, splat(0.0)
         for i in range(0, whole, LANES):
-            z = load(out, 1, start + i) * scale * load(by_row, _SCALE, first + i)
+            z = load(out, 1, start + i) / sigma * load(by_row, _SCALE, first + i)
             studentized, cooks = _measures(z, load(by_row, _ODDS, first + i), df, rank)
             for row, value in enumerate(
                 (load(by_row, _LEVERAGE, first + i), z, studentized, cooks)
@@ -66,7 +66,7 @@ def fill_influence(
                 store(value, out, row, start + i)
             largest = max(largest, z * z)
         for i in range(whole, count):
-            one = out[1, start + i] * scale * by_row[_SCALE, first + i]
+            one = out[1, start + i] / sigma * by_row[_SCALE, first + i]
             out[0, start + i], out[1, start + i] = by_row[_LEVERAGE, first + i], one
             out[2, start + i], out[3, start + i] = _measures(
                 one, by_row[_ODDS, first + i], df, rank

@@ -3,6 +3,8 @@
 import numpy as np
 
 from .jit import Floats, Ints, Slots, kernel
+from .lanes import sqrt
+from .rows import counted_weight
 from .views import Problems, locate, offset_of, read
 
 # The rows of the output of `split_residuals`.
@@ -58,14 +60,17 @@ def split_residuals(
     weights, start = problems.weights, 0
     for j in range(sources.size):
         column, first, rows = locate(problems, sources[j])
-        errors, scale, start = residuals[start : start + rows], 1.0 / units[j], start + rows
+        errors, start = residuals[start : start + rows], start + rows
+        scale = 1.0 / sqrt(units[j])  # twice over, since the whole might overflow
         own = codes[column * rows if problems.x.response_step else first :]
         origin, used = offset_of(weights, column, first), groups[: min(rows, groups.shape[0])]
         for g in range(used.shape[0]):
             used[g, 0] = used[g, 1] = 0.0
         square = lack = distinct = 0.0
         for i in range(rows):
-            weight, error = read(weights, origin + i * weights.row_step), errors[i] * scale
+            weight, error = read(weights, origin + i * weights.row_step), errors[i] * scale * scale
+            if scale != scale:  # a response that is not finite has its rows, but no residuals
+                weight, error = counted_weight(problems, column, first + i), 0.0
             if weight > 0.0 and error == error:
                 group = np.uint32(own[i])
                 used[group, 0] += weight
@@ -79,7 +84,10 @@ def split_residuals(
         if not pure * _MOST_LOST > square:
             pure = 0.0
             for i in range(rows):
-                weight, error = read(weights, origin + i * weights.row_step), errors[i] * scale
+                weight, error = (
+                    read(weights, origin + i * weights.row_step),
+                    errors[i] * scale * scale,
+                )
                 if weight > 0.0 and error == error:
                     pure += weight * (error - used[own[i], 1]) ** 2
         out[j, LACK], out[j, PURE], out[j, DISTINCT] = lack, pure, distinct

@@ -31,7 +31,7 @@ def add_checksums(
 
 
 @inlined
-def _weight(problems: Problems, column: int, row: int) -> float:
+def counted_weight(problems: Problems, column: int, row: int) -> float:
     """A row's weight in a problem, or 0 if it does not count."""
     x, y, weights = problems.x, problems.y, problems.weights
     missing = math.isnan(read(y, offset_of(y, column, row)))
@@ -47,7 +47,7 @@ def fill_weights(problems: Problems, sources: Ints, offsets: Ints, out: Floats) 
     for k in range(sources.size):
         column, first, rows = locate(problems, sources[k])
         for i in range(rows):
-            out[offsets[k] + i] = _weight(problems, column, first + i)
+            out[offsets[k] + i] = counted_weight(problems, column, first + i)
 
 
 @kernel
@@ -57,4 +57,4 @@ def mark_levels(problems: Problems, sources: Ints, codes: Slots, present: Flags)
         column, first, rows = locate(problems, sources[k])
         for row in range(first, first + rows):
             if codes[row] >= 0 and not present[k, codes[row]]:
-                present[k, codes[row]] = _weight(problems, column, row) > 0.0
+                present[k, codes[row]] = counted_weight(problems, column, row) > 0.0

@@ -48,7 +48,7 @@ from .views import Problems
 
 # A float64 factor cannot hold a column whose offset is further from zero than this many
 # of its spreads without its residuals losing digits.
-_OFFSET_LIMIT = 2000.0
+OFFSET_LIMIT = 2000.0
 _FAR_FROM_CONSTANT = 1e-6
 _BURSTS_A_CHUNK = 5
 
@@ -246,7 +246,7 @@ def _recentre(basis: Basis, p: int, mean: Lanes, x_shifts: Floats, work: Work) -
                 add_to(change * basis.constant[b] * load(gram, b, a), work.vectors[_EFFECT], a)
     for a in range(1, p if x_shifts.size else 0):
         offset = load(x_shifts, a) * load(gram, 0, 0)
-        sound &= abs(offset) < _OFFSET_LIMIT * load(gram, a, a)
+        sound &= abs(offset) < OFFSET_LIMIT * load(gram, a, a)
         add_to(offset, gram[a], 0)
     return sound
 

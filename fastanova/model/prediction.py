@@ -109,6 +109,15 @@ def _new_weights(fit: "Fit", weights: Any, table: Table | None, rows: int) -> Fl
     return np.where(checked > 0, checked, np.nan)
 
 
+def _is_plain(fit: "Fit", factors: int | None = None) -> bool:
+    """Whether the first ``factors`` can predict at any row, which has all of the mean or none.
+
+    Columns that add up to a constant in the fitted rows need not in a new one.
+    """
+    kept = fit._stats.factors.kept[:factors]
+    return bool(kept[:, :-1].all() and (fit._design.intercept or not kept[:, -1].any()))
+
+
 def _means_by_coefficients(fit: "Fit", x: NDArray[Any]) -> Floats:
     """For a few responses this is quicker than solving for each row. The means are the fitted
     values of a response of zeros."""
@@ -130,8 +139,7 @@ def _means_by_coefficients(fit: "Fit", x: NDArray[Any]) -> Floats:
 def _solver(fit: "Fit", count: int) -> Callable[[Floats], hypothesis.Rows]:
     """What turns rows of the design into rows that act on the effects."""
     factors, p = fit._stats.factors, fit._design.width
-    plain = factors.kept[0, :p].all() and (fit._design.intercept or not factors.kept[0, p])
-    if count < p + _FEW or not plain:
+    if count < p + _FEW or not _is_plain(fit, factors=1):
         return lambda rows: estimable(factors, rows)[0]
     inverse = inverse_of(factors)
 
@@ -154,7 +162,7 @@ def at_rows(fit: "Fit", x: NDArray[Any], with_spreads: bool) -> tuple[Floats, Fl
         "Select some responses first, as in fit[:1000].",
     )
     spreads = output(count * with_spreads, stats.count)
-    if 0 < stats.count < _FEW < count and not with_spreads and stats.factors.kept[:, :p].all():
+    if 0 < stats.count < _FEW < count and not with_spreads and _is_plain(fit):
         return _means_by_coefficients(fit, x), spreads
     means = output(count, stats.count)
     solve = _solver(fit, count)
@@ -185,9 +193,7 @@ def predict(fit: "Fit", new: Any, interval: str | None, level: float, weights: A
         part, half = slice(start, stop), low[start:stop]
         with quiet():
             if noise is not None:
-                np.square(half, out=half)
-                half += 1 / (noise[part, None] * variances)
-                np.sqrt(half, out=half)
+                np.hypot(half, 1 / np.sqrt(noise[part, None] * variances), out=half)
             half *= scale
             np.add(means[part], half, out=high[part])
             np.subtract(means[part], half, out=half)

@@ -9,6 +9,7 @@ from ..design.responses import MOST_ROWS
 from ..design.terms import numeric_design
 from ..kernels.results import ALIASED, CONSTANT, NO_RESIDUAL_DF, PERFECT_FIT
 from ..kernels.triangle import EPSILON, EXACT_BELOW
+from ..kernels.weighted import OFFSET_LIMIT
 from .axis import Axis
 from .factoring import new_factors
 from .fit import Fit
@@ -79,7 +80,8 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
     count, triangles = sxx.size, np.empty((3, sxx.size))
     triangles[0], triangles[1], triangles[2] = np.sqrt(n), np.sqrt(n) * x_mean, np.sqrt(sxx)
     # As in a fit of stacked designs, a triangle is an update unless it needs more care.
-    own = np.flatnonzero((sxx < 1 / _LARGEST) | (sxx > _LARGEST) | (abs(x_mean) > _LARGEST**0.5))
+    far = abs(triangles[1]) > OFFSET_LIMIT * triangles[2]
+    own = np.flatnonzero((sxx < 1 / _LARGEST) | (sxx > _LARGEST) | far)
     factors = new_factors(own.size + 1, 2)
     factors.upper[0, :, :, 0] = [[1, 0], [0, 1], [1, 0]]
     factors.upper[1:, 0, 0, 0] = factors.upper[1:, 2, 0, 0] = triangles[0, own]

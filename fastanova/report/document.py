@@ -27,7 +27,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
-    '"': r"\textquotedbl{}",
+    '"': r"\texttt{\char34}",  # the default text font has none
     # After the \\ that ends a row, these would be read as its options.
     "[": "{[}",
     "*": "{*}",
