@@ -84,8 +84,9 @@ def test_an_interrupt_does_not_wait_for_a_long_tile(request, count):
     def task(start, stop, work):
         started.append(start)
         if start == 0:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        finished.append(released.wait(60))
+            signal.raise_signal(signal.SIGINT)  # on this thread, so it wakes no other
+        finished.append(released.wait(30))
+        released.set()
 
     with fa.config(threads=2), pytest.raises(KeyboardInterrupt):
         caller()

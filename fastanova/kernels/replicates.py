@@ -84,10 +84,8 @@ def split_residuals(
         if not pure * _MOST_LOST > square:
             pure = 0.0
             for i in range(rows):
-                weight, error = (
-                    read(weights, origin + i * weights.row_step),
-                    errors[i] * scale * scale,
-                )
+                weight = read(weights, origin + i * weights.row_step)
+                error = errors[i] * scale * scale
                 if weight > 0.0 and error == error:
                     pure += weight * (error - used[own[i], 1]) ** 2
         out[j, LACK], out[j, PURE], out[j, DISTINCT] = lack, pure, distinct

@@ -43,8 +43,7 @@ _NOBODY = np.zeros(0, dtype=np.int64)
 class _Batch:
     """The results so far, and who has been down which route."""
 
-    base: Factors
-    factors: Factors
+    factors: Factors  # the shared one, once it is known, and then any others
 
     def __init__(self, sample: Sample, cov: int) -> None:
         self.sample, self.problems, self.cov = sample, sample.problems(), cov
@@ -167,7 +166,7 @@ class _Batch:
         )
         factors = new_factors(1 + responses.size, p)
         refined, meat = self._room_for_precise(responses)
-        factors.upper[0], factors.kept[0] = self.base.upper[0], self.base.kept[0]
+        factors.upper[0], factors.kept[0] = self.factors.upper[0], self.factors.kept[0]
 
         def new_work() -> tuple[Factor, precise.Response, precise.Sandwich | None]:
             factor, sandwich = new_factor(self.rows, p), None
@@ -258,7 +257,7 @@ def _fit_shared(batch: _Batch, precisely: bool) -> Stats:
     sample = batch.sample
     design = Factored(batch.problems if sample.cell_weights is None else sample.pooled())
     n, estimable = design.n, design.estimable
-    batch.base = batch.factors = design.saved
+    batch.factors = design.saved
     many = batch.m >= complete.BLOCK
     long = batch.m >= _FEWEST_LONG and batch.rows >= _LONG_ROWS
     if precisely or not ((many or long) and design.suits_float64()):
@@ -283,7 +282,7 @@ def _fit_separate(batch: _Batch, estimable: Flags | None) -> Stats:
     """Stacked designs and groups. Factor 0 is the identity, so an update is a whole factor."""
     sample, p = batch.sample, batch.p
     base, every = new_factors(1, p), np.ones(p, dtype=np.bool_)
-    batch.base = batch.factors = base
+    batch.factors = base
     base.upper[0, :p, :, 0] = np.eye(p)
     base.upper[0, p, 0, 0] = base.kept[0, p] = sample.intercept
     base.kept[0, :p] = True

@@ -110,9 +110,9 @@ def _new_weights(fit: "Fit", weights: Any, table: Table | None, rows: int) -> Fl
 
 
 def _is_plain(fit: "Fit", factors: int | None = None) -> bool:
-    """Whether the first ``factors`` can predict at any row, which has all of the mean or none.
+    """Whether the first ``factors`` have full rank, and any constant is the intercept's.
 
-    Columns that add up to a constant in the fitted rows need not in a new one.
+    Columns that add up to a constant in the fitted rows need not do so in a new one.
     """
     kept = fit._stats.factors.kept[:factors]
     return bool(kept[:, :-1].all() and (fit._design.intercept or not kept[:, -1].any()))

@@ -67,12 +67,8 @@ class Residuals:
         return kernels.new_panels(p), scratch(p, padded(rows, LANES)), new_response(rows, p)
 
     def _fill(self, start: int, stop: int, work: _Work, out: Floats) -> None:
-        problems, fits, sources, as_fitted = (
-            self.problems,
-            self._fits,
-            self.sources,
-            self._as_fitted,
-        )
+        problems, fits, sources = self.problems, self._fits, self.sources
+        as_fitted = self._as_fitted
         if self._basis is not None:
             given = problems.y, int(problems.bounds[1]), fits, sources, self._basis, as_fitted
             step = int(self.offsets[1])

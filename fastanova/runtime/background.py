@@ -6,42 +6,61 @@ abort under concurrent callers or a fork.
 
 import _thread
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from traceback import walk_stack
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
 _LONGEST_UNHEARD = 1e8
+_SECONDS_A_WAIT = 0.05
 
 
-def in_background(task: Callable[[], Result]) -> "Future[Result]":
-    """Start a task with the caller's settings."""
-    outcome: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(task())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    # Unlike threading.Thread, this does not wait until the thread has woken.
-    _thread.start_new_thread(copy_context().run, (run,))
-    return outcome
-
-
-def result_of(outcome: "Future[Result]") -> Result:
-    """Wait for a task. After Ctrl-C it ends by itself, unheeded."""
+def _settle(outcome: "Future[Result]", task: Callable[[], Result]) -> None:
     try:
-        return outcome.result()
+        outcome.set_result(task())
+    except BaseException as error:
+        outcome.set_exception(error)
+
+
+def _wait_for(outcome: "Future[Result]") -> None:
+    """A signal wakes no wait that began just after it, so each is short."""
+    while not outcome.done():
+        with suppress(TimeoutError):
+            outcome.exception(_SECONDS_A_WAIT)
+
+
+def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Run one task here, and the others on threads that have the caller's settings.
+
+    If Ctrl-C comes while they are waited for, they end by themselves, unheeded.
+    """
+    outcomes: list[Future[Result]] = [Future() for _ in others]
+    try:
+        for outcome, task in zip(outcomes, others, strict=True):
+            # Unlike threading.Thread, this does not wait until the thread has woken.
+            _thread.start_new_thread(copy_context().run, (_settle, outcome, task))
+        try:
+            own()
+        finally:
+            for outcome in outcomes:
+                _wait_for(outcome)
+        return [outcome.result() for outcome in outcomes]
     finally:
-        if not outcome.done():  # it goes on using the callers' arrays, by their bare addresses
-            held = [dict(frame.f_locals) for frame, _ in walk_stack(sys._getframe(1))]
-            outcome.add_done_callback(lambda _: held.clear())
+        for outcome in outcomes:
+            if not outcome.done():  # it goes on using the callers' arrays, by their bare addresses
+                held = [dict(frame.f_locals) for frame, _ in walk_stack(sys._getframe(1))]
+                outcome.add_done_callback(partial(_release, held))
+
+
+def _release(held: list[Any], _: object) -> None:
+    held.clear()
 
 
 def interruptibly(task: Callable[[], Result], nanoseconds: float) -> Result:
     """Run a step that cannot be split, so that Ctrl-C is heard however long it takes."""
-    return task() if nanoseconds < _LONGEST_UNHEARD else result_of(in_background(task))
+    return task() if nanoseconds < _LONGEST_UNHEARD else alongside(tuple, [task])[0]

@@ -6,11 +6,11 @@ so that Ctrl-C is soon heard.
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
 from . import settings
-from .background import in_background, interruptibly, result_of
+from .background import alongside, interruptibly
 from .cancelling import Cancelled, on_one_thread, raise_if_cancelled, within_a_tile
 from .progress import Progress
 
@@ -105,11 +105,8 @@ def map_tiles(
             raise
 
     def drain_on_all_threads() -> None:
-        with ExitStack() as finishing:
-            finishing.callback(progress.close)
-            for _ in range(threads - 1):
-                finishing.callback(result_of, in_background(lambda: drain(new_work(), False)))
-            drain(work, True)
+        with closing(progress):
+            alongside(lambda: drain(work, True), [lambda: drain(new_work(), False)] * (threads - 1))
 
     try:
         interruptibly(drain_on_all_threads, tiling.nanoseconds)
