@@ -22,6 +22,10 @@ LONG = {
     "a wide design with gaps": lambda n: (fa.ols, n((3000, 1500)), gaps(n((3000, 400)))),
     "a tall design": lambda n: (fa.ols, n((200_000, 600)), n(200_000)),
     "diagnostics of a wide design": lambda n: (fa.ols(n((3500, 2000)), n((3500, 40))).diagnostics,),
+    "robust tests of a wide design": lambda n: (
+        lambda fit: fit.anova().p,
+        fa.ols(n((3000, 1200)), n((3000, 400)), cov="HC3"),
+    ),
     "a bootstrap of a wide design": lambda n: (
         fa.bootstrap,
         fa.ols(n((3000, 1200)), n(3000)),

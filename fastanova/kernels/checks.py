@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from .bases import Bases, Fitted, Work, factor_own_rows, save_basis, save_residuals
 from .bits import low_bits, mix
-from .factorise import rank_of
+from .factorise import inverse_power_of_two, rank_of
 from .jit import Floats, Ints, helper, inlined, kernel
 from .lanes import (
     LANES,
@@ -43,8 +43,12 @@ def _combined(basis: Floats, coordinates: Floats, row: int, i: int) -> Lanes:
 
 @helper
 def _prepare(bases: Bases, rows: int, vectors: Floats, coordinates: Floats) -> None:
+    roots = splat(0.0)
     for i in range(0, rows, LANES):
-        root = load(bases.roots, 0, i)
+        roots += load(bases.roots, 0, i)
+    scale = inverse_power_of_two(lane_sum(roots))  # so that cubes stay in range, in any units
+    for i in range(0, rows, LANES):
+        root = load(bases.roots, 0, i) * scale
         store(where(root > 0.0, 1.0 / root, 0.0), vectors, _INVERSE_ROOT, i)
     for a in range(coordinates.shape[1]):
         total = splat(0.0)

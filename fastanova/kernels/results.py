@@ -22,6 +22,7 @@ CLASSICAL = -1  # otherwise a ``cov`` is the k of HCk
 
 # A float64 route may lose this factor of accuracy, which leaves about 13 digits.
 LOSS_LIMIT = 512.0
+MEAT_LOSS_LIMIT = 4.0 * LOSS_LIMIT  # in a robust variance, whose root is what is reported
 _SMALLEST_SQUARE, _LARGEST_SQUARE = 1e-200, 1e200
 # A residual this far below the response's offset may be rounding; the exact rule decides.
 _NEAR_ROUNDING = 2e-11

@@ -17,12 +17,15 @@ from .results import Factors
 from .triangle import ALIASED_BELOW, EPSILON
 
 _SINGULAR_BELOW = ALIASED_BELOW * EPSILON
-_MEAN, _UNIT, _MEAT_SIZE = range(3)
-_SHARED, _UPDATED, _OWN = range(3)
+MEAN, UNIT, _MEAT_SIZE = range(3)
+_SHARED, _UPDATED, _OWN, DEFERRED = range(4)
 
 
 class Fits(NamedTuple):
-    """The arrays of a ``Stats``. An empty map means factor 0, or no update, for all."""
+    """The arrays of a ``Stats``. An empty map means factor 0, or no update, for all.
+
+    Kernels here pass over the responses whose covariance is deferred.
+    """
 
     mean: Floats
     effects: Floats
@@ -88,7 +91,7 @@ def _gather_triangles(
 
 
 @inlined
-def _gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[int, int]:
+def gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[int, int]:
     """Load the next responses of one kind into the lanes. Returns where to go on, and how many.
 
     A response with its own factor has its own rows, and so comes alone.
@@ -97,20 +100,21 @@ def _gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[i
     while start < stop and count < (1 if kind == _OWN else LANES):
         own = fits.factor_of.size > 0 and fits.factor_of[np.uint64(start)] > 0
         updated = fits.update_of.size > 0 and fits.update_of[np.uint64(start)] >= 0
+        plain = DEFERRED if fits.meat_of.size and fits.meat_of[np.uint64(start)] < 0 else _SHARED
         members[np.uint64(count)] = start
-        count += kind == (_OWN if own else _UPDATED if updated else _SHARED)
+        count += kind == (_OWN if own else _UPDATED if updated else plain)
         start += 1
     if count == 0:
         return start, 0
     if consecutive(members[:count]):
-        store(load(fits.mean, members[0]), work.scalars, _MEAN)
-        store(load(fits.unit, members[0]), work.scalars, _UNIT)
+        store(load(fits.mean, members[0]), work.scalars, MEAN)
+        store(load(fits.unit, members[0]), work.scalars, UNIT)
         for a in range(p):
             store(load(fits.effects, a, members[0]), work.effects, a)
     else:
         for k in range(count):
             j = members[k]
-            work.scalars[_MEAN, k], work.scalars[_UNIT, k] = fits.mean[j], fits.unit[j]
+            work.scalars[MEAN, k], work.scalars[UNIT, k] = fits.mean[j], fits.unit[j]
             for a in range(p):
                 work.effects[a, k] = fits.effects[a, j]
     if kind == _UPDATED:
@@ -146,7 +150,7 @@ def _combined(row: Floats, effects: Floats) -> Lanes:
 
 
 @inlined
-def _apply(row: Floats, updated: bool, wanted: bool, work: Work, vector: Floats) -> Lanes:
+def apply(row: Floats, updated: bool, wanted: bool, work: Work, vector: Floats) -> Lanes:
     """The row's value. If ``wanted``, as it must be where ``updated``, ``vector`` gets the row
     in each response's own orthonormal basis."""
     p = work.effects.shape[0]
@@ -160,7 +164,7 @@ def _apply(row: Floats, updated: bool, wanted: bool, work: Work, vector: Floats)
             entry *= load(work.update, first + a)
         store(entry, vector, a)
         value = fma(entry, load(work.effects, a), value)
-    return value if row[p] == 0.0 else fma(row[p], load(work.scalars, _MEAN), value)
+    return value if row[p] == 0.0 else fma(row[p], load(work.scalars, MEAN), value)
 
 
 @inlined
@@ -185,7 +189,7 @@ def _subtract_multiple(target: Floats, multiple: Lanes, source: Floats) -> None:
 @inlined
 def _sum_squares(rows: Rows, count: int, updated: bool, robust: bool, work: Work) -> None:
     """Whiten each row's value against those before it, and credit its square to its owner."""
-    p, scale = work.effects.shape[0], 1.0 / load(work.scalars, _UNIT)
+    p, scale = work.effects.shape[0], 1.0 / load(work.scalars, UNIT)
     whiten = updated or robust
     for term in range(work.sums.shape[0]):
         store(0.0, work.sums, term)
@@ -194,7 +198,7 @@ def _sum_squares(rows: Rows, count: int, updated: bool, robust: bool, work: Work
         if owner < 0 and not whiten:
             continue
         vector = work.vectors[r if whiten else 0]
-        value = _apply(rows.values[r], updated, whiten, work, vector) * scale
+        value = apply(rows.values[r], updated, whiten, work, vector) * scale
         if whiten:
             noise = _through_meat(work, vector) if robust else splat(0.0)
             for earlier in range(rows.firsts[r], r):
@@ -231,7 +235,7 @@ def answer(
     for kind in (_SHARED, _UPDATED, _OWN):
         position = start
         while position < stop and _may_have(fits, kind):
-            position, members = _gather(fits, kind, position, stop, work)
+            position, members = gather(fits, kind, position, stop, work)
             if members == 0:
                 break
             rows, count = shared_rows, shared_rows.owners.size
@@ -275,7 +279,7 @@ def fill_estimates(
     for kind in (_SHARED, _UPDATED, _OWN):
         position = start
         while position < stop and _may_have(fits, kind):
-            position, members = _gather(fits, kind, position, stop, work)
+            position, members = gather(fits, kind, position, stop, work)
             if members == 0:
                 break
             rows = shared_rows
@@ -287,7 +291,7 @@ def fill_estimates(
                     coefficient_rows(fits.factors, slot, work.own, rows)
             by_lane = kind == _UPDATED or work.meat.size > 0
             for a in range(coef.shape[0]):
-                value = _apply(rows.values[a], kind == _UPDATED, by_lane, work, vector)
+                value = apply(rows.values[a], kind == _UPDATED, by_lane, work, vector)
                 scatter(value * rows.sizes[a], work.members[:members], coef[a])
                 if not spread.size:
                     continue

@@ -38,6 +38,7 @@ from .precise import inflation
 from .results import (
     CLASSICAL,
     LOSS_LIMIT,
+    MEAT_LOSS_LIMIT,
     NEEDS_OWN_FACTOR,
     NEEDS_PRECISION,
     Results,
@@ -223,7 +224,8 @@ def _factor_meat(basis: Basis, p: int, ss_resid: Lanes, work: Work) -> Lanes:
         if not basis.kept[a]:
             store(load(sizes, a), meat, a, a)
         store(max(load(meat, a, a), load(sizes, a)), sizes, a)
-    sound = factor_and_invert(meat, p, sizes, work.meat_inverse) < 4.0 * LOSS_LIMIT
+    sound = factor_and_invert(meat, p, sizes, work.meat_inverse) < MEAT_LOSS_LIMIT
+    sound &= in_range(typical * load(work.totals, WEIGHT))  # the scores have the weights squared
     scale = 1.0 / sqrt(ss_resid)
     for a in range(p - 1, -1, -1):
         sound &= in_range(load(sizes, a))

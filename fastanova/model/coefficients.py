@@ -10,6 +10,7 @@ from ..runtime.background import interruptibly
 from ..runtime.caching import cached_property
 from ..runtime.memory import output
 from ..runtime.tiles import by_cost, map_tiles
+from . import deferred
 from .distributions import critical_t
 from .ftests import FTests, quiet
 from .stats import Stats
@@ -37,7 +38,7 @@ def fill_estimates(
 ) -> None:
     """Without ``contrasts`` (k, p), the coefficients. ``rows`` are theirs on the shared factor.
     ``spread`` may be empty."""
-    fits, count = stats.fits(), len(estimate)
+    fits, count = stats.fits(robust=spread.size > 0), len(estimate)
     map_tiles(
         lambda start, stop, work: wald.fill_estimates(
             fits, contrasts, rows, start, stop, work, estimate, spread
@@ -45,6 +46,12 @@ def fill_estimates(
         by_cost(stats.count, 2 + count * stats.cost_of_a_row, LANES),
         lambda: wald.new_work(fits, count, 0, 1),
     )
+    if not (spread.size and stats.deferred):
+        return
+    if (left := deferred.fill_estimates(stats, rows, estimate, spread)).size:
+        found = output(2, count, left.size)
+        fill_estimates(deferred.refit(stats, left), contrasts, rows, *found)
+        spread[:, left] = found[1]
 
 
 class Coefficients:

@@ -1,11 +1,14 @@
 """Fill a ``Stats``, sending each response down the fastest route that is accurate for it.
 
-1. ``complete``: one pass, for complete responses of a shared design.
-2. ``weighted``: a small float64 factor each, for missing values, cell weights, robust
-   covariances, stacked designs and groups.
+1. ``complete``: one pass, for complete responses of a shared design. Their robust
+   covariances, if the design is wide, are ``deferred`` until a question is asked.
+2. ``weighted``: a small float64 factor each, for missing values, cell weights, other
+   robust covariances, stacked designs and groups.
 3. ``precise``: double-double, for small batches, collinear designs, and whatever the
    others decline. It alone decides that a response is degenerate.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +24,7 @@ from ..kernels.results import (
     ALIASED,
     BAD_WEIGHT,
     CLASSICAL,
+    LOSS_LIMIT,
     NEEDS_OWN_FACTOR,
     NEEDS_PRECISION,
     Factors,
@@ -29,14 +33,16 @@ from ..kernels.results import (
 from ..runtime.caching import cached_property
 from ..runtime.memory import output, require_memory
 from ..runtime.tiles import by_cost, map_tiles
+from .blocks import as_rows
 from .factoring import Factored, new_factors, refusal
 from .rows import checksums
-from .stats import Stats, no_triangles
+from .stats import Deferred, Stats, no_triangles
 
 COVARIANCES = {"classical": CLASSICAL, "HC0": 0, "HC1": 1, "HC2": 2, "HC3": 3}
 _REMEDY = "Fit the responses in several batches."
 # A few responses repay an orthonormal basis only if they are long.
 _FEWEST_LONG, _LONG_ROWS = 4, 10_000
+_FEWEST_DEFERRED_COLUMNS = 16
 _NOBODY = np.zeros(0, dtype=np.int64)
 
 
@@ -45,18 +51,27 @@ class _Batch:
 
     factors: Factors  # the shared one, once it is known, and then any others
 
-    def __init__(self, sample: Sample, cov: int) -> None:
-        self.sample, self.problems, self.cov = sample, sample.problems(), cov
+    def __init__(self, sample: Sample, cov: str) -> None:
+        self.sample, self.problems = sample, sample.problems()
+        self.cov_name, self.cov = cov, COVARIANCES[cov]
         self.p, self.m, self.rows = p, m, _ = sample.width, sample.count, sample.most_rows
-        self.robust = cov != CLASSICAL
+        self.robust = self.cov != CLASSICAL
         self.packed = p * (p + 1) // 2
-        require_memory(
-            8 * m * (p + 4 + self.robust * self.packed), f"{m:,} fits of {p:,} columns", _REMEDY
+        # A wide design's covariance is larger than its response, and most of it is never read.
+        self.may_defer = (
+            self.robust
+            and sample.layout == "shared"
+            and sample.cell_weights is None
+            and p >= _FEWEST_DEFERRED_COLUMNS
+            and self.rows <= self.packed
         )
+        kept = self.rows if self.may_defer else self.robust * self.packed
+        require_memory(8 * m * (p + 4 + kept), f"{m:,} fits of {p:,} columns", _REMEDY)
         self.results = new_results(m, p, lambda shape, kind: output(*shape, dtype=kind))
         self.results.status.fill(0)
         self.updated = self.shared = self.own = _NOBODY
-        self.updates = self.meat = no_triangles()
+        self.updates, self.meat = no_triangles(), np.zeros((0, self.packed, LANES))
+        self.deferred: Deferred | None = None
         self.refined_meat = np.zeros((0, self.packed * self.robust))
         self.refined = np.zeros((0, p))
 
@@ -84,12 +99,20 @@ class _Batch:
             lambda: complete.new_panels(basis),
         )
 
+    def defers(self, design: Factored) -> bool:
+        """A row of leverage near 1 would put most questions in doubt."""
+        return self.may_defer and design.orthonormal[1].min() * LOSS_LIMIT > 1
+
+    def defer(self, basis: Basis) -> None:
+        copy = replace(self.sample, y=as_rows(self.sample.y).T)
+        self.deferred = Deferred(copy, basis, self.cov_name)
+
+    def _require_triangles(self, count: int, each: int) -> None:
+        what = f"{count:,} factors of {self.p:,} columns"
+        require_memory(8 * count * each * self.packed, what, _REMEDY)
+
     def fit_lanes(self, basis: Basis, responses: Ints) -> None:
-        require_memory(
-            8 * responses.size * self.packed,
-            f"{responses.size:,} factors of {self.p:,} columns",
-            _REMEDY,
-        )
+        self._require_triangles(responses.size, 1)
         blocks = padded(responses.size, LANES) // LANES
         self.updated, self.updates = responses, output(blocks, self.packed, LANES)
         self.meat = output(blocks, self.packed * self.robust, LANES)
@@ -119,6 +142,7 @@ class _Batch:
 
     def _room_for_precise(self, responses: Ints) -> tuple[Floats, Floats]:
         """Add rows for these responses' coefficients and meat, and return the new rows."""
+        self._require_triangles(responses.size, self.robust)
         used = len(self.refined)
         self.refined, self.refined_meat = (
             np.concatenate([rows, np.empty((responses.size, rows.shape[1]))])
@@ -161,9 +185,7 @@ class _Batch:
         responses, p = self.marked(NEEDS_OWN_FACTOR), self.p
         if not responses.size:
             return
-        require_memory(
-            16 * responses.size * p * p, f"{responses.size:,} factors of {p:,} columns", _REMEDY
-        )
+        self._require_triangles(responses.size, 4)
         factors = new_factors(1 + responses.size, p)
         refined, meat = self._room_for_precise(responses)
         factors.upper[0], factors.kept[0] = self.factors.upper[0], self.factors.kept[0]
@@ -211,16 +233,15 @@ class _Batch:
         return slots
 
     def _meat(self, refined_of: Slots) -> tuple[Floats, Slots]:
-        """Every response's meat, in the place of its float64 attempt if it had one."""
+        """A response's meat goes in the place of its float64 attempt, if it had one."""
         if not self.robust:
             return no_triangles(), np.zeros(0, dtype=np.int32)
-        meat, slots = (
-            self.meat,
-            self._slots(self.updated if self.updated.size else self.everyone),
-        )
-        if not self.updated.size:
-            meat = np.empty((padded(self.m, LANES) // LANES, self.packed, LANES))
-        redone = np.flatnonzero(refined_of >= 0)
+        meat, slots, redone = self.meat, self._slots(self.updated), np.flatnonzero(refined_of >= 0)
+        slots = slots if slots.size else np.full(self.m, -1, dtype=np.int32)
+        if (late := redone[slots[redone] < 0]).size:
+            slots[late] = len(meat) * LANES + np.arange(late.size)
+            room = np.empty((padded(late.size, LANES) // LANES, self.packed, LANES))
+            meat = np.concatenate([meat, room]) if len(meat) else room
         meat[slots[redone] // LANES, :, slots[redone] % LANES] = self.refined_meat[
             refined_of[redone]
         ]
@@ -250,22 +271,24 @@ class _Batch:
             updates=self.updates if update_of.size else no_triangles(),
             refined=self.refined,
             meat=meat,
+            deferred=self.deferred,
         )
 
 
-def _fit_shared(batch: _Batch, precisely: bool) -> Stats:
+def _fit_shared(batch: _Batch, design: Factored, precisely: bool) -> Stats:
     sample = batch.sample
-    design = Factored(batch.problems if sample.cell_weights is None else sample.pooled())
     n, estimable = design.n, design.estimable
     batch.factors = design.saved
     many = batch.m >= complete.BLOCK
     long = batch.m >= _FEWEST_LONG and batch.rows >= _LONG_ROWS
     if precisely or not ((many or long) and design.suits_float64()):
         batch.skip_fast_routes(NEEDS_PRECISION if sample.cell_weights is None else NEEDS_OWN_FACTOR)
-    elif batch.robust or sample.cell_weights is not None or not many:
+    elif sample.cell_weights is not None or not many or (batch.robust and not batch.defers(design)):
         batch.fit_lanes(design.basis(batch.cov), batch.everyone)
     else:
-        batch.fit_complete(basis := design.basis())
+        batch.fit_complete(basis := design.basis(batch.cov))
+        if batch.robust:
+            batch.defer(basis)
         if np.count_nonzero(batch.results.status):
             batch.results.n.fill(n)
             batch.fit_lanes(basis, batch.marked(NEEDS_OWN_FACTOR))
@@ -321,16 +344,19 @@ def require_cov(cov: str) -> None:
 
 
 def fit_sample(
-    sample: Sample, cov: str, estimable: Flags | None = None, precisely: bool = False
+    sample: Sample,
+    cov: str,
+    estimable: Flags | None = None,
+    precisely: bool = False,
+    design: Factored | None = None,
 ) -> Stats:
     """``estimable`` makes a stack one model, whose coefficients are never re-based.
 
-    ``precisely`` keeps a shared design off the float64 routes.
+    ``precisely`` keeps a shared design off the float64 routes. ``design`` saves factoring it again.
     """
     require_cov(cov)
-    batch = _Batch(sample, COVARIANCES[cov])
-    return (
-        _fit_shared(batch, precisely)
-        if sample.layout == "shared"
-        else _fit_separate(batch, estimable)
-    )
+    batch = _Batch(sample, cov)
+    if sample.layout != "shared":
+        return _fit_separate(batch, estimable)
+    design = design or Factored(batch.problems if sample.cell_weights is None else sample.pooled())
+    return _fit_shared(batch, design, precisely)

@@ -15,8 +15,9 @@ from ..kernels.lanes import LANES
 from ..runtime.background import interruptibly
 from ..runtime.memory import output
 from ..runtime.tiles import by_cost, map_ranges, map_tiles
+from . import deferred
 from .rows import Rows
-from .stats import Stats, no_triangles
+from .stats import Stats
 
 _OWN_CODING = np.zeros((0, 0))
 _QUESTIONS_A_PASS = 16
@@ -33,7 +34,7 @@ class Sums(NamedTuple):
 
 def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) -> Sums:
     """Fill ``values``, a row for each of the questions' terms."""
-    terms, fits = len(values), stats.fits()
+    terms, fits = len(values), stats.fits(robust)
     p, m, size = len(stats.effects), stats.count, questions.order.shape[1]
     most = int(np.count_nonzero(questions.owners != ADJUSTED))
     rows = hypothesis.new_rows(p, most)
@@ -43,8 +44,6 @@ def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) ->
         0.5 * p * p * (most if stats.estimable.all() else questions.order.size),
     )
     rows = rows._replace(owners=rows.owners[:count])
-    if not robust:
-        fits = fits._replace(meat=no_triangles())
     own_ranks = np.zeros((terms, m if stats.factor_of.size else 0), dtype=np.int32)
     map_tiles(
         lambda start, stop, work: wald.answer(
@@ -53,6 +52,9 @@ def _answer(stats: Stats, questions: Questions, robust: bool, values: Floats) ->
         by_cost(m, 10 + p + 2 * count * stats.cost_of_a_row, LANES),
         lambda: wald.new_work(fits, most, terms, size),
     )
+    if robust and stats.deferred and (left := deferred.answer(stats, rows, values)).size:
+        refit = deferred.refit(stats, left)
+        values[:, left] = _answer(refit, questions, True, output(terms, left.size)).values
     df = np.bincount(rows.owners[rows.owners >= 0], minlength=terms)[:, None]
     return Sums(
         values, np.where(stats.factor_of > 0, own_ranks, df) if stats.factor_of.size else df

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..design.sample import Sample
 from ..kernels import results
+from ..kernels.complete import Basis
 from ..kernels.jit import Flags, Floats, Ints, Slots
 from ..kernels.results import Factors
 from ..kernels.wald import Fits
@@ -43,6 +45,18 @@ class Moderation(NamedTuple):
     prior_df: float
 
 
+class Deferred(NamedTuple):
+    """What stands in for robust covariances: ``sample.y`` is a private copy of the responses."""
+
+    sample: Sample
+    basis: Basis
+    cov: str
+
+    def of(self, responses: Floats) -> "Deferred":
+        """The same for other (m, rows) responses."""
+        return self._replace(sample=replace(self.sample, y=responses.T))
+
+
 @dataclass(frozen=True)
 class Stats:
     """For m responses and p design columns. ``n`` may have one entry for all.
@@ -55,7 +69,8 @@ class Stats:
     transpose of the packed lower triangle ``updates[update_of]``. An empty map means
     factor 0 and no update. ``refined[refined_of]`` are coefficients found in extra
     precision. ``meat[meat_of]`` is the lower root of the effects' robust covariance, over
-    ``unit``. Triangle k is ``[k // w, :, k % w]`` of an array whose last axis is w long.
+    ``unit``; where ``meat_of`` is negative it is ``deferred``. Triangle k is
+    ``[k // w, :, k % w]`` of an array whose last axis is w long.
 
     ``estimable`` marks the columns that the batch as a whole keeps.
     """
@@ -75,6 +90,7 @@ class Stats:
     updates: Floats = field(default_factory=no_triangles)
     refined: Floats = field(default_factory=_no_rows)
     meat: Floats = field(default_factory=no_triangles)
+    deferred: Deferred | None = None
     moderation: Moderation | None = None
 
     @property
@@ -157,7 +173,7 @@ class Stats:
     def cost_of_a_row(self) -> float:
         """Roughly the nanoseconds to apply one row of ``kernels.hypothesis`` to a response."""
         p, own_share = len(self.effects), (len(self.factors.kept) - 1) / max(self.count, 1)
-        triangles = (self.updates.size > 0) + self.robust
+        triangles = (self.updates.size > 0) + (self.meat.size > 0)
         return 0.5 + p * (0.1 + p * (0.03 * triangles + 0.3 * own_share))
 
     def per_factor(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -174,7 +190,7 @@ class Stats:
         block, lane = np.divmod(self.update_of, self.updates.shape[2])
         return pivot * np.where(self.update_of < 0, 1.0, self.updates[block, -1, lane])
 
-    def fits(self) -> Fits:
+    def fits(self, robust: bool = True) -> Fits:
         return Fits(
             self.mean,
             self.effects,
@@ -183,8 +199,8 @@ class Stats:
             self.factor_of,
             self.updates,
             self.update_of,
-            self.meat,
-            self.meat_of,
+            self.meat if robust else no_triangles(),
+            self.meat_of if robust else _no_slots(),
         )
 
     def take(self, index: Ints) -> "Stats":
@@ -206,6 +222,8 @@ class Stats:
         if (whole := self.moderation) is not None:
             parts = whole.sigma[index], pick(whole.df, index), pick(whole.prior_sigma, index)
             taken["moderation"] = Moderation(*parts, whole.prior_df)
+        if self.deferred is not None:
+            taken["deferred"] = self.deferred.of(self.deferred.sample.y.T[index])
         return replace(self, **taken, n=pick(self.n, index))
 
 
@@ -236,6 +254,8 @@ def concatenate(parts: Sequence[Stats]) -> Stats:
     same_n = all(part.n.size == 1 and part.n[0] == parts[0].n[0] for part in parts)
     own = [Factors(part.factors.upper[1:], part.factors.kept[1:]) for part in parts]
     factors = [Factors(parts[0].factors.upper[:1], parts[0].factors.kept[:1]), *own]
+    deferred = [part.deferred for part in parts if part.deferred]
+    copies = [part.sample.y.T for part in deferred]
     return Stats(
         parts[0].n
         if same_n
@@ -254,4 +274,5 @@ def concatenate(parts: Sequence[Stats]) -> Stats:
         updates=_joined([part.updates for part in parts]),
         refined=_joined([part.refined for part in parts]),
         meat=_joined([part.meat for part in parts]),
+        deferred=deferred[0].of(np.concatenate(copies)) if deferred else None,
     )

@@ -70,7 +70,7 @@ class Covariates:
     def __init__(self, sample: Sample) -> None:
         self._sample = replace(sample, y=np.empty((len(sample.y), 0)))
         self.rows, self.columns = len(sample.y), sample.x[:, 0]
-        design = Factored(sample.pooled())
+        self._design = design = Factored(sample.pooled())
         self._norms = np.hypot.reduce(design.saved.upper[0, :-1, :, 0], axis=1)
         kept = np.flatnonzero(design.estimable)
         self.n, self.p, self.used = design.n, kept.size, design.factor.weights
@@ -87,7 +87,7 @@ class Covariates:
 
     def _fill_residuals(self, values: NDArray[Any], out: Floats) -> Stats:
         sample = self.sample(values.T)
-        stats = fit_sample(sample, "classical")
+        stats = fit_sample(sample, "classical", design=self._design)
         Residuals(Rows(sample, stats, trusted=True, basis=[self._whole_basis])).fill_rows(out)
         return stats
 

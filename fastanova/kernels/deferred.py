@@ -1,0 +1,190 @@
+"""Robust variances of only the rows that are asked about, from a copy of the responses.
+
+A row of ``hypothesis`` has a direction: what each observation's residual moves its value by.
+The covariance of some rows is the Gram matrix of their directions, weighted by the squared
+residuals. A response for which that would lose digits is marked as doubtful.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import wald
+from .complete import Basis
+from .gram import add_gram, add_moments, combine, dot, factor_and_invert, scatter
+from .hypothesis import Rows
+from .jit import Flags, Floats, Ints, helper, inlined, kernel, padded, scratch
+from .lanes import LANES, Lanes, fma, load, set_bits, splat, sqrt, store, where
+from .panels import CHUNK
+from .results import MEAT_LOSS_LIMIT
+from .views import View, nothing_ahead, pack
+from .wald import DEFERRED, MEAN, UNIT, Fits, apply, gather
+
+# The rows of ``Work.vectors``.
+_VARIANCE, _SIZE, _VALUE = range(3)
+
+
+class Asked(NamedTuple):
+    """``floors`` are the rows' variances where all the residuals are alike."""
+
+    rows: Rows
+    directions: Floats
+    squares: Floats
+    floors: Floats
+
+
+class Work(NamedTuple):
+    lanes: wald.Work
+    starts: Ints
+    scores: Floats
+    ones: Floats
+    every_row: Ints
+    vectors: Floats
+    gram: Floats
+    inverse: Floats
+
+
+def new_work(lanes: wald.Work, asked: Asked, together: int) -> Work:
+    """``together`` is the most rows in one question."""
+    count, rows = asked.directions.shape
+    gram, inverse = scratch(2, padded(together, 4), padded(together, 4), LANES)
+    return Work(
+        lanes,
+        scratch(LANES, dtype=np.int64),
+        scratch(rows, LANES),
+        np.ones((CHUNK, LANES)),
+        np.arange(CHUNK),
+        scratch(_VALUE + 1, count, LANES),
+        gram,
+        inverse,
+    )
+
+
+@kernel
+def fill_directions(
+    basis: Basis, transposed: Floats, start: int, stop: int, panel: Floats, out: Floats
+) -> None:
+    """Fill observations ``start:stop``, from the rows as (p, a multiple of four)."""
+    p = transposed.shape[0]
+    for i in range(start, stop, LANES):
+        scale = load(basis.weights, i) * sqrt(load(basis.inflation, i))
+        for a in range(p):
+            store(load(basis.vectors, a, i) * scale, panel, a)
+        for r in range(0, transposed.shape[1], 4):
+            four = combine(transposed, r, panel, p)
+            for k in range(4):
+                store(four[k], out, r + k, i)
+
+
+@helper
+def _sum_variances(y: View, n: int, basis: Basis, asked: Asked, members: int, work: Work) -> None:
+    """Leave the squared residuals in ``scores``, and the rows' variances, over ``unit`` squared."""
+    lanes, scores, p = work.lanes, work.scores, basis.constant.size
+    for k in range(LANES):
+        work.starts[k] = lanes.members[min(k, members - 1)] * y.response_step
+    pack(y, work.starts, 0, n, scores, 0, 1, nothing_ahead(y))
+    centre = load(lanes.scalars, MEAN) if basis.kept[p] else splat(0.0)
+    scale = 1.0 / load(lanes.scalars, UNIT)
+    for i in range(0, n, 4):
+        fitted = combine(basis.vectors, i, lanes.effects, p)
+        for k in range(4):
+            residual = ((load(scores, i + k) - centre) - fitted[k]) * scale
+            store(residual * residual if basis.weights[i + k] > 0.0 else splat(0.0), scores, i + k)
+    variances, count = work.vectors[_VARIANCE], asked.floors.size
+    for r in range(count):
+        store(0.0, variances, r)
+    for i in range(0, n, CHUNK):
+        add_moments(asked.squares, count, i, min(CHUNK, n - i), work.ones, scores[i:], variances)
+
+
+@inlined
+def _mark(growth: Lanes, members: Ints, doubtful: Flags) -> None:
+    sound = set_bits(growth < MEAT_LOSS_LIMIT)
+    for k in range(members.size):
+        doubtful[members[k]] |= not sound >> k & 1
+
+
+@helper
+def _add_question(n: int, asked: Asked, first: int, count: int, work: Work) -> Lanes:
+    """Credit the whitened values of one question's rows. Returns how far errors grow."""
+    lanes, gram, vectors = work.lanes, work.gram, work.vectors
+    for a in range(count):
+        variance = load(vectors, _VARIANCE, first + a)
+        store(max(variance, splat(asked.floors[first + a])), vectors, _SIZE, a)
+        value = apply(asked.rows.values[first + a], False, False, lanes, vectors[_VALUE])
+        store(value / load(lanes.scalars, UNIT), vectors, _VALUE, a)
+        for b in range(a + 1):
+            store(variance if count == 1 else splat(0.0), gram, a, b)
+    for i in range(0, n if count > 1 else 0, CHUNK):
+        chunk, scores = min(CHUNK, n - i), work.scores[i:]
+        add_gram(asked.directions[first:], count, i, work.every_row, chunk, scores, gram)
+    growth = factor_and_invert(gram, count, vectors[_SIZE], work.inverse)
+    for a in range(count):
+        owner = asked.rows.owners[first + a]
+        if owner >= 0:
+            value = dot(work.inverse[a], vectors[_VALUE], a + 1)
+            store(fma(value, value, load(lanes.sums, owner)), lanes.sums, owner)
+    return growth
+
+
+@kernel
+def answer(
+    fits: Fits,
+    y: View,
+    n: int,
+    basis: Basis,
+    asked: Asked,
+    start: int,
+    stop: int,
+    work: Work,
+    doubtful: Flags,
+    sums: Floats,
+) -> None:
+    """``wald.answer`` for the deferred responses, whose copy ``y`` has ``n`` rows."""
+    lanes, count = work.lanes, asked.floors.size
+    while start < stop:
+        start, size = gather(fits, DEFERRED, start, stop, lanes)
+        if size == 0:
+            break
+        _sum_variances(y, n, basis, asked, size, work)
+        for term in range(sums.shape[0]):
+            store(0.0, lanes.sums, term)
+        for r in range(count):
+            first = asked.rows.firsts[r]
+            if r + 1 == count or asked.rows.firsts[r + 1] != first:
+                growth = _add_question(n, asked, first, r + 1 - first, work)
+                _mark(growth, lanes.members[:size], doubtful)
+        for term in range(sums.shape[0]):
+            scatter(load(lanes.sums, term), lanes.members[:size], sums[term])
+
+
+@kernel
+def fill_estimates(
+    fits: Fits,
+    y: View,
+    n: int,
+    basis: Basis,
+    asked: Asked,
+    start: int,
+    stop: int,
+    work: Work,
+    doubtful: Flags,
+    coef: Floats,
+    spread: Floats,
+) -> None:
+    """``wald.fill_estimates``, likewise."""
+    lanes, rows = work.lanes, asked.rows
+    while start < stop:
+        start, size = gather(fits, DEFERRED, start, stop, lanes)
+        if size == 0:
+            break
+        _sum_variances(y, n, basis, asked, size, work)
+        members, growth = lanes.members[:size], splat(0.0)
+        for r in range(asked.floors.size):
+            value = apply(rows.values[r], False, False, lanes, work.vectors[_VALUE])
+            variance = load(work.vectors, _VARIANCE, r)
+            scatter(value * rows.sizes[r], members, coef[r])
+            scatter(sqrt(variance) * rows.sizes[r], members, spread[r])
+            if asked.floors[r] > 0.0 and not np.isnan(rows.sizes[r]):
+                growth = max(growth, where(variance < np.inf, asked.floors[r] / variance, np.inf))
+        _mark(growth, members, doubtful)

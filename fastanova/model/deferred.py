@@ -1,0 +1,79 @@
+"""Answer robust questions for the responses whose covariance a fit did not keep.
+
+Each function returns the responses that are in doubt, to be asked again after `refit`.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..kernels import deferred as kernels
+from ..kernels import wald
+from ..kernels.complete import Basis
+from ..kernels.hypothesis import Rows
+from ..kernels.jit import Flags, Floats, Ints, padded, scratch
+from ..kernels.lanes import LANES
+from ..kernels.views import view_of
+from ..runtime.tiles import by_cost, map_tiles
+from .fitting import fit_sample
+from .stats import Stats
+
+_ROWS_A_PASS = 256
+
+
+def _asked(basis: Basis, rows: Rows, count: int) -> kernels.Asked:
+    p, length = basis.constant.size, basis.weights.size
+    transposed = np.zeros((p, padded(count, 4)))
+    transposed[:, :count] = rows.values[:count, :p].T
+    directions = scratch(padded(count, 4) + 4, length)  # any question may be read in fours
+    map_tiles(
+        lambda start, stop, panel: kernels.fill_directions(
+            basis, transposed, start, stop, panel, directions
+        ),
+        by_cost(length, 1 + p * (0.2 + 0.03 * count), LANES),
+        lambda: scratch(p, LANES),
+    )
+    with np.errstate(all="ignore"):
+        floors = np.square(transposed[:, :count]).sum(axis=0) / basis.n
+        return kernels.Asked(rows, directions, np.square(directions), floors)
+
+
+def _fill(
+    stats: Stats, kernel: Callable[..., None], rows: Rows, sizes: Ints, *out: Floats
+) -> Flags:
+    """``sizes`` are the questions' numbers of rows."""
+    assert stats.deferred is not None
+    (sample, basis, _), doubtful = stats.deferred, np.zeros(stats.count, dtype=np.bool_)
+    asked, n = _asked(basis, rows, int(sizes.sum())), len(sample.y)
+    given = stats.fits(), view_of(sample.y), n, basis, asked
+    products = sample.width + float((sizes * (sizes + 1)).sum()) / 2
+    map_tiles(
+        lambda start, stop, work: kernel(*given, start, stop, work, doubtful, *out),
+        by_cost(stats.count, n * (0.5 + 0.03 * products), LANES),
+        lambda: kernels.new_work(
+            wald.new_work(stats.fits(robust=False), 0, len(out[0]), 0), asked, sizes.max(initial=1)
+        ),
+    )
+    return doubtful
+
+
+def answer(stats: Stats, rows: Rows, sums: Floats) -> Ints:
+    """Fill the Wald statistics."""
+    sizes = np.bincount(rows.firsts[: rows.owners.size])
+    return np.flatnonzero(_fill(stats, kernels.answer, rows, sizes, sums))
+
+
+def fill_estimates(stats: Stats, rows: Rows, estimate: Floats, spread: Floats) -> Ints:
+    """Fill the rows' values and spreads."""
+    doubtful = np.zeros(stats.count, dtype=np.bool_)
+    for start in range(0, len(estimate), _ROWS_A_PASS):
+        part = slice(start, start + _ROWS_A_PASS)
+        some, sizes = Rows._make(x[part] for x in rows), np.ones(len(estimate[part]), np.int64)
+        doubtful |= _fill(stats, kernels.fill_estimates, some, sizes, estimate[part], spread[part])
+    return np.flatnonzero(doubtful)
+
+
+def refit(stats: Stats, index: Ints) -> Stats:
+    """Those responses, with their whole covariances."""
+    assert stats.deferred is not None
+    return fit_sample(stats.deferred.sample.columns(index), stats.deferred.cov, precisely=True)
