@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from twins import BATCH, close, equals_numpy_fit
 
 import fastanova as fa
+from fastanova.model import deferred as answering
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastanova.FitWarning")
 
@@ -103,6 +105,51 @@ def test_pieces_change_no_bit(data, Y):
         joined = fa.lm(f"~ {WIDE}", data, y=Y, cov="HC2")
     close(joined.se, whole.se, 0)
     close(joined.anova(2).F, whole.anova(2).F, 0)
+
+
+@pytest.mark.parametrize("widths", [(10, 65), (65, 10), (3, 33, 4, 35)])
+def test_chunks_too_narrow_to_defer_keep_their_places(data, Y, widths):
+    whole = fa.lm(f"~ {WIDE}", data, y=Y, cov="HC3")
+    joined = fa.lm(f"~ {WIDE}", data, y=da.from_array(Y, chunks=(ROWS, widths)), cov="HC3")
+    close(joined.se, whole.se, 1e-9)
+    close(joined[[-1, 20, 5, 1, 20]].test("a").F, whole.test("a").F[[-1, 20, 5, 1, 20]], 1e-9)
+
+
+def test_kept_replicates_may_have_their_rows_in_any_order(data):
+    found = []
+
+    def shuffling(frame, Y):
+        order = np.random.default_rng(int(abs(Y[0, 0]) * 1e6)).permutation(ROWS)
+        Y = Y.copy()
+        Y[0, ::50] = np.nan
+        found.append(fa.lm("~ g", {"g": frame["g"][order]}, y=Y, cov="HC3"))
+        return found[-1]
+
+    groups = {"g": np.array([f"g{k % 25:02}" for k in range(ROWS)])}
+    scenario = fa.Scenario("~ g", groups, beta=np.zeros(25))
+    with fa.config(threads=1):
+        study = fa.simulate(scenario, reps=40_000, rng=1, keep=True, methods={"own": shuffling})
+    kept = study.replicates(0, "own").se
+    assert len(found[-1]) < 40_000
+    close(kept, np.hstack([fit.se for fit in found])[:, -40_000:])
+
+
+def test_no_response_is_fitted_again_twice(data, Y, monkeypatch):
+    counts, fit_sample = [], answering.fit_sample
+
+    def counting(sample, *given, **options):
+        counts.append(sample.count)
+        return fit_sample(sample, *given, **options)
+
+    monkeypatch.setattr(answering, "fit_sample", counting)
+    fit = fa.lm(f"~ {WIDE}", data, y=Y, cov="HC3")
+    fit.tidy(), fit.glance(), fit.anova(3).F, fit.predict(pd.concat([data] * 60), "confidence")
+    assert sum(counts) == 2
+
+
+def test_responses_that_keep_a_covariance_are_not_copied(data, Y):
+    Y[np.arange(BATCH), np.arange(BATCH)] = np.nan
+    assert fa.lm(f"~ {WIDE}", data, y=Y, cov="HC3")._stats.deferred is None
 
 
 def test_memory_does_not_grow_with_the_covariances(rng):

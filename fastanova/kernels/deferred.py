@@ -24,6 +24,16 @@ from .wald import DEFERRED, MEAN, UNIT, Fits, apply, gather
 _VARIANCE, _SIZE, _VALUE = range(3)
 
 
+class Copy(NamedTuple):
+    """Response j is column ``columns[j]`` of ``y``, which has ``n`` rows."""
+
+    fits: Fits
+    y: View
+    columns: Ints
+    n: int
+    basis: Basis
+
+
 class Asked(NamedTuple):
     """``floors`` are the rows' variances where all the residuals are alike."""
 
@@ -77,11 +87,12 @@ def fill_directions(
 
 
 @helper
-def _sum_variances(y: View, n: int, basis: Basis, asked: Asked, members: int, work: Work) -> None:
+def _sum_variances(copy: Copy, asked: Asked, members: int, work: Work) -> None:
     """Leave the squared residuals in ``scores``, and the rows' variances, over ``unit`` squared."""
+    y, n, basis = copy.y, copy.n, copy.basis
     lanes, scores, p = work.lanes, work.scores, basis.constant.size
     for k in range(LANES):
-        work.starts[k] = lanes.members[min(k, members - 1)] * y.response_step
+        work.starts[k] = copy.columns[lanes.members[min(k, members - 1)]] * y.response_step
     pack(y, work.starts, 0, n, scores, 0, 1, nothing_ahead(y))
     centre = load(lanes.scalars, MEAN) if basis.kept[p] else splat(0.0)
     scale = 1.0 / load(lanes.scalars, UNIT)
@@ -129,30 +140,21 @@ def _add_question(n: int, asked: Asked, first: int, count: int, work: Work) -> L
 
 @kernel
 def answer(
-    fits: Fits,
-    y: View,
-    n: int,
-    basis: Basis,
-    asked: Asked,
-    start: int,
-    stop: int,
-    work: Work,
-    doubtful: Flags,
-    sums: Floats,
+    copy: Copy, asked: Asked, start: int, stop: int, work: Work, doubtful: Flags, sums: Floats
 ) -> None:
-    """``wald.answer`` for the deferred responses, whose copy ``y`` has ``n`` rows."""
+    """``wald.answer`` for the deferred responses."""
     lanes, count = work.lanes, asked.floors.size
     while start < stop:
-        start, size = gather(fits, DEFERRED, start, stop, lanes)
+        start, size = gather(copy.fits, DEFERRED, start, stop, lanes)
         if size == 0:
             break
-        _sum_variances(y, n, basis, asked, size, work)
+        _sum_variances(copy, asked, size, work)
         for term in range(sums.shape[0]):
             store(0.0, lanes.sums, term)
         for r in range(count):
             first = asked.rows.firsts[r]
             if r + 1 == count or asked.rows.firsts[r + 1] != first:
-                growth = _add_question(n, asked, first, r + 1 - first, work)
+                growth = _add_question(copy.n, asked, first, r + 1 - first, work)
                 _mark(growth, lanes.members[:size], doubtful)
         for term in range(sums.shape[0]):
             scatter(load(lanes.sums, term), lanes.members[:size], sums[term])
@@ -160,10 +162,7 @@ def answer(
 
 @kernel
 def fill_estimates(
-    fits: Fits,
-    y: View,
-    n: int,
-    basis: Basis,
+    copy: Copy,
     asked: Asked,
     start: int,
     stop: int,
@@ -175,10 +174,10 @@ def fill_estimates(
     """``wald.fill_estimates``, likewise."""
     lanes, rows = work.lanes, asked.rows
     while start < stop:
-        start, size = gather(fits, DEFERRED, start, stop, lanes)
+        start, size = gather(copy.fits, DEFERRED, start, stop, lanes)
         if size == 0:
             break
-        _sum_variances(y, n, basis, asked, size, work)
+        _sum_variances(copy, asked, size, work)
         members, growth = lanes.members[:size], splat(0.0)
         for r in range(asked.floors.size):
             value = apply(rows.values[r], False, False, lanes, work.vectors[_VALUE])

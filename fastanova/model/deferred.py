@@ -1,9 +1,9 @@
 """Answer robust questions for the responses whose covariance a fit did not keep.
 
-Each function returns the responses that are in doubt, to be asked again after `refit`.
+The responses that a question leaves in doubt are to be asked again after `refit`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..kernels.lanes import LANES
 from ..kernels.views import view_of
 from ..runtime.tiles import by_cost, map_tiles
 from .fitting import fit_sample
-from .stats import Stats
+from .stats import Stats, concatenate
 
 _ROWS_A_PASS = 256
 
@@ -43,12 +43,13 @@ def _fill(
 ) -> Flags:
     """``sizes`` are the questions' numbers of rows."""
     assert stats.deferred is not None
-    (sample, basis, _), doubtful = stats.deferred, np.zeros(stats.count, dtype=np.bool_)
+    sample, basis = stats.deferred.sample, stats.deferred.basis
     asked, n = _asked(basis, rows, int(sizes.sum())), len(sample.y)
-    given = stats.fits(), view_of(sample.y), n, basis, asked
+    copy = kernels.Copy(stats.fits(), view_of(sample.y), stats.copy_of, n, basis)
+    doubtful = np.zeros(stats.count, dtype=np.bool_)
     products = sample.width + float((sizes * (sizes + 1)).sum()) / 2
     map_tiles(
-        lambda start, stop, work: kernel(*given, start, stop, work, doubtful, *out),
+        lambda start, stop, work: kernel(copy, asked, start, stop, work, doubtful, *out),
         by_cost(stats.count, n * (0.5 + 0.03 * products), LANES),
         lambda: kernels.new_work(
             wald.new_work(stats.fits(robust=False), 0, len(out[0]), 0), asked, sizes.max(initial=1)
@@ -58,13 +59,13 @@ def _fill(
 
 
 def answer(stats: Stats, rows: Rows, sums: Floats) -> Ints:
-    """Fill the Wald statistics."""
+    """Fill the Wald statistics, and return the responses in doubt."""
     sizes = np.bincount(rows.firsts[: rows.owners.size])
     return np.flatnonzero(_fill(stats, kernels.answer, rows, sizes, sums))
 
 
 def fill_estimates(stats: Stats, rows: Rows, estimate: Floats, spread: Floats) -> Ints:
-    """Fill the rows' values and spreads."""
+    """Fill the rows' values and spreads, likewise."""
     doubtful = np.zeros(stats.count, dtype=np.bool_)
     for start in range(0, len(estimate), _ROWS_A_PASS):
         part = slice(start, start + _ROWS_A_PASS)
@@ -74,6 +75,32 @@ def fill_estimates(stats: Stats, rows: Rows, estimate: Floats, spread: Floats) -
 
 
 def refit(stats: Stats, index: Ints) -> Stats:
-    """Those responses, with their whole covariances."""
-    assert stats.deferred is not None
-    return fit_sample(stats.deferred.sample.columns(index), stats.deferred.cov, precisely=True)
+    """Those responses, with their whole covariances, which are kept for later questions."""
+    deferred, columns = stats.deferred, stats.copy_of[index]
+    assert deferred is not None
+    parts = list(deferred.refits)
+    if (new := np.setdiff1d(columns, parts[0][0] if parts else columns[:0])).size:
+        parts.append((new, fit_sample(deferred.sample.columns(new), deferred.cov, precisely=True)))
+    done, fits = np.concatenate([x for x, _ in parts]), concatenate([x for _, x in parts])
+    deferred.refits[:] = [(done, fits)]
+    order = np.argsort(done)
+    return fits.take(order[np.searchsorted(done, columns, sorter=order)])
+
+
+def _undeferred(stats: Stats) -> Stats:
+    if stats.deferred is None:
+        return stats
+    copied, others = np.flatnonzero(stats.meat_of < 0), np.flatnonzero(stats.meat_of >= 0)
+    joined = concatenate([refit(stats, copied), stats.take(others)])
+    return joined.take(np.argsort(np.append(copied, others)))
+
+
+def concatenate_alike(parts: Sequence[Stats]) -> Stats:
+    """Join batches whose designs have one factor, but may have other rows."""
+    bases = [part.deferred.basis for part in parts if part.deferred]
+    if all(
+        np.array_equal(x.vectors, bases[0].vectors) and np.array_equal(x.weights, bases[0].weights)
+        for x in bases
+    ):
+        return concatenate(parts)
+    return concatenate([_undeferred(part) for part in parts])

@@ -8,8 +8,6 @@
    others decline. It alone decides that a response is degenerate.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..design.arguments import require_choice
@@ -104,8 +102,11 @@ class _Batch:
         return self.may_defer and design.orthonormal[1].min() * LOSS_LIMIT > 1
 
     def defer(self, basis: Basis) -> None:
-        copy = replace(self.sample, y=as_rows(self.sample.y).T)
-        self.deferred = Deferred(copy, basis, self.cov_name)
+        """Copy the responses that the complete route has fitted."""
+        if (fitted := self.results.status == 0).any():
+            copy = as_rows(self.sample.y)
+            copy = copy if fitted.all() else copy[fitted]
+            self.deferred = Deferred(self.sample, basis, self.cov_name).of(copy)
 
     def _require_triangles(self, count: int, each: int) -> None:
         what = f"{count:,} factors of {self.p:,} columns"

@@ -172,7 +172,12 @@ def at_rows(fit: "Fit", x: NDArray[Any], with_spreads: bool) -> tuple[Floats, Fl
         rows[:, fit._design.intercept :] = x[start:stop]
         fill_estimates(stats, rows, solve(rows), means[start:stop], spreads[start:stop])
 
-    map_ranges(fill, by_cost(count, 20 + p * (3 + 0.05 * p), 256))
+    tiling = by_cost(count, 20 + p * (3 + 0.05 * p), 256)
+    if with_spreads and stats.deferred:  # in turn, so that the tiles share any refits
+        for tile in range(tiling.tiles if count else 0):
+            fill(*tiling.bounds(tile))
+    else:
+        map_ranges(fill, tiling)
     return means, spreads
 
 

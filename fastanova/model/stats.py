@@ -45,16 +45,22 @@ class Moderation(NamedTuple):
     prior_df: float
 
 
-class Deferred(NamedTuple):
-    """What stands in for robust covariances: ``sample.y`` is a private copy of the responses."""
+@dataclass(frozen=True)
+class Deferred:
+    """What stands in for some responses' robust covariances: ``sample.y`` is a copy of them.
+
+    ``refits`` has, once there are any, the copy's columns that were fitted again, and their fits.
+    """
 
     sample: Sample
     basis: Basis
     cov: str
+    refits: list[tuple[Ints, "Stats"]] = field(default_factory=list)
 
-    def of(self, responses: Floats) -> "Deferred":
-        """The same for other (m, rows) responses."""
-        return self._replace(sample=replace(self.sample, y=responses.T))
+    def of(self, responses: Floats) -> "Deferred | None":
+        """The same for other (m, rows) responses, if there are any."""
+        sample = replace(self.sample, y=responses.T)
+        return Deferred(sample, self.basis, self.cov) if len(responses) else None
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,12 @@ class Stats:
     @property
     def robust(self) -> bool:
         return self.meat.shape[1] > 0
+
+    @cached_property
+    def copy_of(self) -> Ints:
+        """Each response's column in the ``deferred`` copy, or -1."""
+        copied = self.meat_of < 0
+        return np.where(copied, np.cumsum(copied, dtype=np.int64) - 1, -1)
 
     @cached_property
     def kept(self) -> Flags:
@@ -223,7 +235,8 @@ class Stats:
             parts = whole.sigma[index], pick(whole.df, index), pick(whole.prior_sigma, index)
             taken["moderation"] = Moderation(*parts, whole.prior_df)
         if self.deferred is not None:
-            taken["deferred"] = self.deferred.of(self.deferred.sample.y.T[index])
+            columns = self.copy_of[index]
+            taken["deferred"] = self.deferred.of(self.deferred.sample.y.T[columns[columns >= 0]])
         return replace(self, **taken, n=pick(self.n, index))
 
 

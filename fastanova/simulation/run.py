@@ -12,8 +12,9 @@ import numpy as np
 from ..design.arguments import as_count, require_probability
 from ..design.libraries import is_pandas
 from ..kernels import tally
+from ..model.deferred import concatenate_alike
 from ..model.fit import Fit
-from ..model.stats import Stats, concatenate
+from ..model.stats import Stats
 from ..model.status import silenced
 from ..runtime import executors
 from ..runtime.memory import require_memory
@@ -168,7 +169,7 @@ class _Collector:
         parts, fit = self.kept.pop((cohort, member, method), None), None
         if parts and all(_same_design(part, parts[0]) for part in parts):
             fit = fit_of(
-                parts[0]._design, concatenate([part._stats for part in parts]), parts[0].cov
+                parts[0]._design, concatenate_alike([part._stats for part in parts]), parts[0].cov
             )
         return Outcome(tallies, power, mean_square, mse, fit)
 
