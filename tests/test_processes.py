@@ -49,6 +49,36 @@ if __name__ == "__main__":
         calls = [pool.submit(everything, k) for k in range(3)]
         print(all(call.result() == expected for call in calls))
 """
+IMPATIENT = """
+import signal
+from numba.core import event
+import fastanova as fa
+
+class CtrlC(event.Listener):
+    left = 3
+
+    def on_start(self, _):
+        if self.left:
+            self.left -= 1
+            signal.raise_signal(signal.SIGINT)
+
+    def on_end(self, _):
+        pass
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+compiling = event.RecordingListener()
+event.register("numba:compile", compiling)
+event.register("numba:run_pass", CtrlC())
+heard = 0
+while True:
+    try:
+        slope = fa.ols([1, 2, 3], [1, 3, 7]).coef[1]
+        break
+    except KeyboardInterrupt:
+        heard += 1
+begun = [(id(x.data["dispatcher"]), x.data["args"]) for _, x in compiling.buffer if x.is_start]
+print(round(slope, 9), heard > 0, len(begun) == len(set(begun)))
+"""
 
 
 def python(*words, cwd=None, **environment):
@@ -99,6 +129,11 @@ print(any(kernel.stats.cache_hits for kernel in ENTRY_POINTS))"""
     with open(installed / "kernels" / "lanes.py", "a") as helpers:  # no kernel's own file
         helpers.write("\n")
     assert start(compiled) == ["3.0", "True", "False"]
+
+
+def test_ctrl_c_never_leaves_a_kernel_half_compiled(tmp_path):
+    """One that was cut short would be begun again."""
+    assert python("-c", IMPATIENT, NUMBA_CACHE_DIR=tmp_path) == ["3.0", "True", "True"]
 
 
 def test_nowhere_to_write_a_cache(installed):

@@ -7,8 +7,11 @@ fused multiply-adds are asked for by name instead (see ``lanes``).
 import contextlib
 import ctypes
 import math
+import threading
 import zlib
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
@@ -56,6 +59,25 @@ def inlined(function: _Function) -> _Function:
     return cast(_Function, _compiled(function, no_cpython_wrapper=True, forceinline=True))
 
 
+def _away_from_signals(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    """Ctrl-C in the middle of compiling would leave Numba's tables half filled for good. Only
+    the main thread gets it, so that one merely waits, and the compiling runs to its end."""
+    if threading.current_thread() is not threading.main_thread():
+        return compile_for(signature)
+    outcome: Future[Any] = Future()
+
+    def settle() -> None:
+        try:
+            outcome.set_result(compile_for(signature))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=settle).start()
+    while wait([outcome], 0.05).not_done:
+        pass
+    return outcome.result()
+
+
 def kernel(function: _Function) -> _Function:
     """Compile, on first use, a function that Python calls without the GIL.
 
@@ -72,6 +94,7 @@ def kernel(function: _Function) -> _Function:
         # which would double the time to start. Code without its runtime needs neither.
         cache = dispatcher._cache
         cache.load_overload = getattr(cache, "_load_overload", cache.load_overload)
+    dispatcher.compile = partial(_away_from_signals, dispatcher.compile)
     ENTRY_POINTS.append(dispatcher)
     return cast(_Function, dispatcher)
 

@@ -7,7 +7,7 @@ abort under concurrent callers or a fork.
 import _thread
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 _LONGEST_UNHEARD = 1e8
-_SECONDS_A_WAIT = 0.05
+_SECONDS_A_WAIT, _SECONDS_OF_GRACE = 0.05, 0.3
 
 
 def _settle(outcome: "Future[Result]", task: Callable[[], Result]) -> None:
@@ -27,11 +27,12 @@ def _settle(outcome: "Future[Result]", task: Callable[[], Result]) -> None:
         outcome.set_exception(error)
 
 
-def _wait_for(outcome: "Future[Result]") -> None:
+def _wait_for(outcomes: "list[Future[Result]]") -> None:
     """A signal wakes no wait that began just after it, so each is short."""
-    while not outcome.done():
-        with suppress(TimeoutError):
-            outcome.exception(_SECONDS_A_WAIT)
+    for outcome in outcomes:
+        while not outcome.done():
+            with suppress(TimeoutError):
+                outcome.exception(_SECONDS_A_WAIT)
 
 
 def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]]) -> list[Result]:
@@ -46,9 +47,13 @@ def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]])
             _thread.start_new_thread(copy_context().run, (_settle, outcome, task))
         try:
             own()
-        finally:
-            for outcome in outcomes:
-                _wait_for(outcome)
+        except KeyboardInterrupt:
+            wait(outcomes, _SECONDS_OF_GRACE)  # one may be compiling
+            raise
+        except BaseException:
+            _wait_for(outcomes)
+            raise
+        _wait_for(outcomes)
         return [outcome.result() for outcome in outcomes]
     finally:
         for outcome in outcomes:
