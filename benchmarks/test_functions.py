@@ -9,7 +9,14 @@ import rivals
 import fastanova as fa
 
 # Rows, design columns and responses.
-SIZES = [(70, 5, 1000), (40, 3, 100_000), (700, 12, 5000), (20_000, 6, 10), (500_000, 4, 1)]
+SIZES = [
+    (70, 5, 1000),
+    (40, 3, 100_000),
+    (700, 12, 5000),
+    (1000, 200, 200),
+    (20_000, 6, 10),
+    (500_000, 4, 1),
+]
 
 
 def sample(rows, columns, responses):
