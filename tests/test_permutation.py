@@ -226,13 +226,13 @@ def test_weights_hold_the_level(rng):
 
 def test_memory_does_not_grow_with_resamples_times_rows(rng):
     fit, peaks = fa.ols(rng.normal(size=500), rng.normal(size=(500, 50))), []
-    for resamples in (500, 500, 20_000):
+    for resamples in (500, 500, 200_000):  # enough to dwarf what the interpreter caches
         tracemalloc.start()
         with fa.config(threads=1):
             fa.permutation_test(fit, "x1", resamples, rng=1)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < peaks[1] + 20 * 20_000
+    assert peaks[2] < peaks[1] + 20 * 200_000
 
 
 def test_the_picture_has_the_same_resamples(rng):
