@@ -10,7 +10,7 @@ import math
 import threading
 import zlib
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from types import FunctionType
@@ -20,6 +20,8 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
+
+from .outcomes import settle, wait_for
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -65,16 +67,8 @@ def _away_from_signals(compile_for: Callable[[Any], Any], signature: Any) -> Any
     if threading.current_thread() is not threading.main_thread():
         return compile_for(signature)
     outcome: Future[Any] = Future()
-
-    def settle() -> None:
-        try:
-            outcome.set_result(compile_for(signature))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=settle).start()
-    while wait([outcome], 0.05).not_done:
-        pass
+    threading.Thread(target=settle, args=(outcome, partial(compile_for, signature))).start()
+    wait_for([outcome])
     return outcome.result()
 
 

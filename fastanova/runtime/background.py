@@ -8,31 +8,17 @@ import _thread
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from traceback import walk_stack
 from typing import Any, TypeVar
 
+from ..kernels.outcomes import settle, wait_for
+
 Result = TypeVar("Result")
 
 _LONGEST_UNHEARD = 1e8
-_SECONDS_A_WAIT, _SECONDS_OF_GRACE = 0.05, 0.3
-
-
-def _settle(outcome: "Future[Result]", task: Callable[[], Result]) -> None:
-    try:
-        outcome.set_result(task())
-    except BaseException as error:
-        outcome.set_exception(error)
-
-
-def _wait_for(outcomes: "list[Future[Result]]") -> None:
-    """A signal wakes no wait that began just after it, so each is short."""
-    for outcome in outcomes:
-        while not outcome.done():
-            with suppress(TimeoutError):
-                outcome.exception(_SECONDS_A_WAIT)
+_SECONDS_OF_GRACE = 0.3
 
 
 def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]]) -> list[Result]:
@@ -44,16 +30,16 @@ def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]])
     try:
         for outcome, task in zip(outcomes, others, strict=True):
             # Unlike threading.Thread, this does not wait until the thread has woken.
-            _thread.start_new_thread(copy_context().run, (_settle, outcome, task))
+            _thread.start_new_thread(copy_context().run, (settle, outcome, task))
         try:
             own()
         except KeyboardInterrupt:
             wait(outcomes, _SECONDS_OF_GRACE)  # one may be compiling
             raise
         except BaseException:
-            _wait_for(outcomes)
+            wait_for(outcomes)
             raise
-        _wait_for(outcomes)
+        wait_for(outcomes)
         return [outcome.result() for outcome in outcomes]
     finally:
         for outcome in outcomes:

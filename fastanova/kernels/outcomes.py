@@ -1,0 +1,25 @@
+"""Hand a task's result from one thread to another, for compiling and for ``runtime``."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+_SECONDS_A_WAIT = 0.05
+
+
+def settle(outcome: "Future[Result]", task: Callable[[], Result]) -> None:
+    try:
+        outcome.set_result(task())
+    except BaseException as error:
+        outcome.set_exception(error)
+
+
+def wait_for(outcomes: "Sequence[Future[Result]]") -> None:
+    """A signal wakes no wait that began just after it, so each is short."""
+    for outcome in outcomes:
+        while not outcome.done():
+            with suppress(TimeoutError):
+                outcome.exception(_SECONDS_A_WAIT)
