@@ -80,3 +80,12 @@ def test_permutation_without_the_filter(race, normal, variant):
     fit = fa.ols(X, Y, cov="HC3" if variant == "HC3" else "classical")
     job = f"the same permutation test, {variant}"
     race(job, "fastanova", lambda: fa.permutation_test(fit, "x4", 1000, rng=1).p_fwer, rounds=3)
+
+
+@pytest.mark.parametrize("contender", ["fastanova", "the fit's BCa, without stretching"])
+@pytest.mark.parametrize("scheme", ["pairs", "wild"])
+def test_the_default_interval(race, normal, scheme, contender):
+    fit = fa.ols(normal((200, 5)), normal((200, 200)))
+    options = {} if contender == "fastanova" else {"interval": "bca"}
+    job = f"{scheme} bootstrap's default interval, 200 x 6 for 200, 9,999 resamples"
+    race(job, contender, lambda: fa.bootstrap(fit, scheme, rng=1, **options))

@@ -23,9 +23,10 @@ from .screening.selection import Selection
 from .simulation.power import power, sample_size
 from .simulation.run import simulate
 from .simulation.scenario import Scenario
+from .simulation.storage import read_study
 from .simulation.study import Study
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "AnovaTable",
@@ -60,6 +61,7 @@ __all__ = [
     "oneway",
     "permutation_test",
     "power",
+    "read_study",
     "sample_size",
     "scan",
     "set_config",

@@ -1,6 +1,9 @@
 """Bootstraps, against loops of refits on the same resamples, and SciPy."""
 
+import itertools
+import re
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib import pyplot
-from scipy import stats
+from scipy import linalg, stats
 from twins import close
 
 import fastanova as fa
@@ -321,3 +324,68 @@ def test_a_stack_with_gaps_shares_its_resamples(rng):
     x[0, 0] = x[1, 30] = np.nan
     draws = fa.bootstrap(fa.ols_stack(x, y), "wild", 999, rng=1, keep=True).draws[1]
     assert np.corrcoef(draws.T)[0, 1] > 0.9
+
+
+def welch_satterthwaite(X, clusters, column):
+    """The adjusted direction and the effective df, from the whole hat matrix."""
+    a, rest = np.linalg.pinv(X)[column], np.eye(len(X)) - X @ np.linalg.pinv(X)
+    adjusted = np.zeros((clusters.max() + 1, len(X)))
+    for g, own in enumerate(clusters == np.arange(clusters.max() + 1)[:, None]):
+        adjusted[g, own] = np.linalg.solve(linalg.sqrtm(rest[np.ix_(own, own)]), a[own])
+    B = adjusted @ rest @ adjusted.T
+    return a, adjusted, np.trace(B) ** 2 / np.square(B).sum()
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_the_default_interval_is_bca_stretched(rng, clustered):
+    X, Y = rng.lognormal(size=(30, 2)), rng.normal(size=(30, 3))
+    ids = (
+        rng.permutation(np.repeat(np.arange(9), [1, 1, 2, 2, 3, 4, 4, 6, 7])) if clustered else None
+    )
+    Y[4, 2] = np.nan
+    fit = fa.ols(X, Y)
+    found, bca = (fa.bootstrap(fit, rng=1, cluster=ids, **x) for x in ({}, {"interval": "bca"}))
+    for j, column in itertools.product(range(3), range(3)):
+        seen = ~np.isnan(Y[:, j])
+        units = np.unique(ids[seen], return_inverse=True)[1] if clustered else np.arange(seen.sum())
+        a, adjusted, df = welch_satterthwaite(np.c_[np.ones(30), X][seen], units, column)
+        e = fit.residuals()[seen, j]
+        ratio = np.linalg.norm(adjusted @ e) / np.linalg.norm(np.bincount(units, a * e))
+        reach = [(np.array([x.low, x.high]) - x.estimate)[:, column, j] for x in (found, bca)]
+        close(reach[0], reach[1] * ratio * stats.t.ppf(0.975, df) / stats.norm.ppf(0.975), 1e-8)
+    close(found.low[3:], bca.low[3:], 0)
+
+
+@pytest.mark.parametrize("interval", ["stretched", "percentile", "studentized"])
+@pytest.mark.parametrize(
+    ("formula", "options", "unseen"),
+    [
+        ("~ x + lone", {}, ["loneTRUE"]),
+        ("~ x + lone", {"scheme": "wild"}, ["loneTRUE"]),
+        ("~ x + lone", {"strata": "lone"}, ["loneTRUE", "r2"]),
+        ("~ x", {"strata": np.arange(24)}, ["(Intercept)", "x", "sigma2", "r2"]),
+        ("~ arm", {"cluster": "arm"}, ["(Intercept)", "armTRUE"]),
+        ("~ arm", {"cluster": np.arange(24).clip(None, 12), "scheme": "wild"}, ["armTRUE"]),
+        ("~ x + site", {"cluster": "site"}, ["(Intercept)", "siteb", "sitec", "sited"]),
+    ],
+)
+def test_what_rests_on_one_unit_has_no_limits(rng, formula, options, unseen, interval):
+    place = np.arange(24)
+    data = {
+        "x": rng.normal(size=24),
+        "lone": place == 0,
+        "arm": place >= 12,
+        "site": list("abcd") * 6,
+    }
+    Y = rng.normal(size=(24, 2))
+    Y[5, 1] = np.nan
+    with pytest.warns(fa.FitWarning, match=re.escape(f"limits of {', '.join(unseen)} are NaN")):
+        found = fa.bootstrap(fa.lm(formula, data, y=Y), interval=interval, rng=1, **options)
+    for name, low, se in zip(found.names[:-2], found.low, found.se, strict=False):
+        assert list(np.isnan([*low, *se])) == [name in unseen] * 4
+
+
+def test_pooled_residuals_stand_in_for_a_lone_row(rng):
+    fit = fa.ols(np.arange(40) == 0, rng.normal(size=40))
+    with warnings.catch_warnings(action="error"):
+        close(fa.bootstrap(fit, "residual", rng=1).se[1], fit.se[1], 0.05)

@@ -440,3 +440,36 @@ def test_the_studentized_residual_of_a_giant_outlier(data, batch):
     y[first] = 1e12
     own = fa.lm("~ x + own", data.assign(own=np.arange(60) == first), y=y).t[-1]
     close(fa.lm("~ x", data, y=y).influence().studentized[first], own, 1e-9)
+
+
+def test_a_covariate_of_two_values_is_averaged_as_in_emmeans(rng, rscript, tmp_path):
+    frame = pd.DataFrame({"g": list("abc") * 10, "x": rng.choice([1, 5], 30, p=[0.75, 0.25])})
+    frame["z"], frame["y"] = rng.normal(size=(2, 30))
+    frame.to_csv(tmp_path / "d.csv")
+    code = (
+        "fit <- lm(y ~ g * log(x) + g:z, read.csv('d.csv'));"
+        "found <- emmeans::contrast(suppressMessages(emmeans::emmeans(fit, 'g')), 'revpairwise');"
+        "cat(jsonlite::toJSON(summary(found), digits = NA))"
+    )
+    out = subprocess.run([rscript, "-e", code], cwd=tmp_path, capture_output=True, check=True)
+    theirs = pd.DataFrame(json.loads(out.stdout))
+    ours = fa.lm("y ~ g * log(x) + g:z", frame).tukey("g")
+    close(ours[["estimate", "std_error"]], theirs[["estimate", "SE"]], 1e-9)
+
+
+def test_a_covariate_of_two_values_is_like_a_factor(rng):
+    data = {"g": list("abc") * 10, "x": 3.0 * (np.arange(30) < 8), "y": rng.normal(size=30)}
+    numeric, factor = (fa.lm(f"y ~ g * {x}", data).tukey("g") for x in ("x", "factor(x)"))
+    close(numeric.iloc[:, 3:], factor.iloc[:, 3:], 1e-9)
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC3"])
+def test_marginal_means_average_the_levels_that_a_response_has(rng, cov, degenerate):
+    data = pd.DataFrame({"a": list("pqr") * 12, "b": np.repeat(list("uvw"), 12)})
+    Y = rng.normal(size=(36, BATCH))
+    Y[data.b == "u", 0] = Y[data.b == "w", 1] = Y[data.b != "v", 2] = Y[3, 3] = np.nan
+    pairs = fa.lm("~ a * b", data, y=Y, cov=cov).tukey("a")
+    for j in range(5):
+        lone = fa.lm("~ a * b", data, y=Y[:, j], cov=cov).tukey("a")
+        assert lone.p_adjusted.notna().all()
+        close(pairs[pairs.response == j].iloc[:, 3:], lone.iloc[:, 3:], 1e-8)

@@ -1,6 +1,7 @@
 """Moderated variances, feature scores, and the pictures of many p-values."""
 
 import subprocess
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -100,10 +101,70 @@ def test_scores_in_scikit_learn(rng, name):
     close(getattr(fa, name)(X + 1e6, y), getattr(fa, name)(X, y), 1e-5)
     X[:, 0] = 0.7
     pipeline = make_pipeline(feature_selection.SelectKBest(getattr(fa, name), k=2), model)
-    with pytest.warns(fa.FitWarning, match="1 constant"):
+    with warnings.catch_warnings(action="ignore", category=fa.FitWarning):
         pipeline.fit(pd.DataFrame(X).add_prefix("f"), y)
     assert pipeline[0].get_feature_names_out().tolist() == ["f5", "f9"]
-    assert np.isnan(pipeline[0].scores_[0])
+    close(pipeline[0].scores_[0], 0 if name == "f_regression" else np.nan)
+
+
+@pytest.mark.parametrize("name", ["f_regression", "f_classif"])
+def test_a_perfect_feature_is_selected(rng, name, degenerate):
+    X, y = rng.normal(size=(40, 10)), np.resize([0.0, 1.0], 40)
+    X[:, 3] = X[:, 6] = 2 * y
+    selector = feature_selection.SelectPercentile(getattr(fa, name), percentile=20).fit(X, y)
+    assert list(selector.get_support(indices=True)) == [3, 6]
+    assert (selector.scores_[3], selector.pvalues_[3]) == (np.finfo(float).max, 0)
+    assert getattr(fa, name)(X, y, force_finite=False)[0][3] == np.inf
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_f_regression_has_the_options_of_scikit_learn(rng, center):
+    X, y = rng.normal(1, 1, (30, 50)), rng.normal(1, 1, 30)
+    X[:, 0], X[:, 1] = 0.0, 2.0
+    expected = feature_selection.f_regression(X, y, center=center)
+    close(fa.f_regression(X, y, center=center), expected, 1e-9)
+    with pytest.warns(fa.FitWarning, match="constant"):
+        assert np.isnan(fa.f_regression(X, y, center=center, force_finite=False)[0][0])
+    X[3, 2] = np.inf
+    with pytest.warns(fa.FitWarning, match="infinite"):
+        assert fa.f_regression(X, y, center=center)[1][2] == 1
+
+
+def test_the_trend_of_a_weighted_fit_is_limmas(rng, rscript, tmp_path):
+    level, g = rng.uniform(2, 12, 400), np.repeat([0, 1], 4)
+    weights = rng.lognormal(size=(8, 400))
+    Y = level + 2 * g[:, None] * rng.normal(size=400) + rng.normal(size=(8, 400)) * 3 / level
+    np.savetxt(tmp_path / "y", Y.T), np.savetxt(tmp_path / "w", weights.T)
+    code = (
+        "read <- function(name) as.matrix(read.table(name));"
+        "fit <- limma::lmFit(read('y'), cbind(1, rep(0:1, each = 4)), weights = read('w'));"
+        "cat(format(limma::eBayes(fit, trend = TRUE)$p.value[, 2], digits = 17))"
+    )
+    out = subprocess.run([rscript, "-e", code], cwd=tmp_path, capture_output=True, check=True)
+    found = fa.moderate(fa.ols(g, Y, weights=weights), trend=True).test("x1").p
+    close(found, np.array(out.stdout.split(), dtype=float), 1e-7)
+
+
+def test_the_trend_ignores_the_weights(rng):
+    Y = rng.uniform(2, 12, 300) + rng.normal(size=(8, 300))
+    Y[:, 1], Y[0, 2] = Y[::-1, 0], np.nan
+    fit = fa.ols(np.arange(8), Y, weights=rng.lognormal(size=Y.shape))
+    prior = fa.moderate(fit, trend=True).s2_prior
+    close(prior[0], prior[1], 1e-12)
+    assert np.isfinite(prior).all()
+
+
+@pytest.mark.parametrize("method", ["fdr", "by", "holm", "bonferroni"])
+@pytest.mark.parametrize("shape", [(3, 50), (2500, 2), (4, 1, 6)])
+def test_each_family_lies_along_an_axis(rng, method, shape):
+    p = np.where(rng.random(shape) < 0.2, np.nan, rng.random(shape).round(2) ** 3)
+    for axis in range(-1, len(shape)):
+        expected = np.apply_along_axis(fa.adjust, axis, p, method)
+        close(fa.adjust(p, method, axis=axis), expected, 1e-14)
+    close(fa.adjust(p, method, axis=None), fa.adjust(p.ravel(), method).reshape(shape), 0)
+    with pytest.raises(ValueError, match="axis=0"):
+        fa.adjust(p, method)
+    close(fa.adjust(p.ravel(), "fdr"), fa.adjust(p.ravel(), "BH"), 0)
 
 
 def test_f_regression_takes_one_response(rng):

@@ -46,9 +46,19 @@ def test_degenerate_responses_are_those_of_lm(rng, degenerate):
     )
 
 
-def test_welch_is_undefined_for_a_group_without_spread(rng):
+def test_welch_with_one_group_without_spread_is_the_limit(rng):
+    y, groups = rng.normal(size=12), np.repeat([0, 1, 2], [3, 4, 5])
+    for level in range(3):
+        flat, nearly = (np.where(groups == level, 0.7 + size * y, y) for size in (0, 1e-7))
+        test, limit = fa.oneway(flat, groups, False), fa.oneway(nearly, groups, False)
+        close([test.F, test.df_resid, test.status], [limit.F, limit.df_resid, 0], 1e-5)
+    marker = fa.oneway([0, 0, 0, 0, 2.0, 3, 4, 3], list("aaaabbbb"), equal_var=False)
+    close(marker.p, stats.ttest_1samp([2, 3, 4, 3], 0).pvalue)
+
+
+def test_welch_is_undefined_for_two_groups_without_spread_or_one_row(rng):
     Y = rng.normal(size=(12, 3))
-    Y[:4, 0], Y[:3, 1] = 0.7, np.nan
+    Y[:4, 0], Y[4:8, 0], Y[:3, 1] = 0.7, 0.2, np.nan
     with pytest.warns(fa.FitWarning):
         test = fa.oneway(Y, np.repeat([1, 2, 3], 4), equal_var=False)
     assert list(test.status) == [Status.PERFECT_FIT, Status.NO_RESIDUAL_DF, 0]

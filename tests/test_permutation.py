@@ -73,12 +73,29 @@ def mover(order):
     return move
 
 
+def null_means(adjusted, tested, later, Y, weights, robust):
+    """The fit without the tested directions. A robust one weights the fitted values by one over
+    their leverage on those directions."""
+    means = np.full(Y.shape, np.nan)
+    for j, w in enumerate(np.broadcast_to(weights.T, Y.T.shape)):
+        seen, blocks = ~np.isnan(Y[:, j]), []
+        root = np.sqrt(w[seen])
+        for columns in (adjusted, tested, later):
+            rest = columns[seen] * root[:, None]
+            for block in blocks * 2:
+                rest = rest - block @ (block.T @ rest)
+            axes, sizes, _ = np.linalg.svd(rest, full_matrices=False)
+            blocks.append(axes[:, sizes > 1e-8])
+        Q, T, y = np.hstack(blocks), blocks[1], Y[seen, j] * root
+        along = Q @ Q.T @ (T * (T * T).sum(axis=1, keepdims=True)) if robust else T
+        means[seen, j] = (Q @ Q.T @ y - along @ np.linalg.solve(T.T @ along, T.T @ y)) / root
+    return means
+
+
 @pytest.mark.parametrize("cov", ["classical", "HC0", "HC1", "HC2", "HC3"])
 @pytest.mark.parametrize("weighting", ["none", "rows", "cells"])
-@pytest.mark.parametrize(
-    ("term", "reduced"), [("x", "z + g"), ("g", "z + x"), ("x:g", "z + x + g")]
-)
-def test_counts_equal_a_loop_of_refits(rng, cov, weighting, term, reduced):
+@pytest.mark.parametrize("term", ["x", "g", "x:g"])
+def test_counts_equal_a_loop_of_refits(rng, cov, weighting, term):
     data = {
         "x": rng.normal(size=41),
         "z": 1e6 + rng.normal(size=41),
@@ -90,14 +107,28 @@ def test_counts_equal_a_loop_of_refits(rng, cov, weighting, term, reduced):
     Y[data["g"] == "c", 3] = np.nan
     shape = {"none": 41, "rows": 41, "cells": Y.shape}[weighting]
     weights = np.ones(41) if weighting == "none" else rng.uniform(0.2, 3, shape)
-    blocks = np.arange(41) // (41 if cov == "HC3" else 15)
+    shuffled = (cov, weighting) == ("classical", "none")
+    blocks = np.arange(41) // (15 if shuffled else 1 if cov in ("classical", "HC3") else 4)
 
     def fit_to(values):
         return fa.lm("~ z + x * g", data, y=values, weights=weights, cov=cov)
 
-    test = fa.permutation_test(fit_to(Y), term, 150 if cov == "classical" else 30, blocks, rng=3)
-    base = fa.lm(f"~ {reduced}", data, y=Y, weights=weights).fitted()
-    moves = map(mover, permutations(3, test.n_resamples, blocks))
+    given = None if blocks.max() == 40 else blocks
+    test = fa.permutation_test(fit_to(Y), term, 150 if cov == "classical" else 30, given, rng=3)
+    x, g = data["x"][:, None], 1.0 * (data["g"][:, None] == ["b", "c"])
+    fixed = np.column_stack([np.ones(41), data["z"] - 1e6])
+    others, *roles = {"x": (g, x, x * g), "g": (x, g, x * g), "x:g": (np.c_[x, g], x * g, 0 * x)}[
+        term
+    ]
+    base = 1e6 + null_means(np.c_[fixed, others], *roles, Y - 1e6, weights, cov != "classical")
+    signs = (
+        np.where(u < 0.5, -1, 1)[blocks] for u in uniforms(3, test.n_resamples, blocks.max() + 1)
+    )
+    moves = (
+        map(mover, permutations(3, test.n_resamples, blocks))
+        if shuffled
+        else (one.__mul__ for one in signs)
+    )
     expected = by_refitting(fit_to, base, Y, weights, lambda fit: fit.test(term).neg_log10_p, moves)
     close([test.p, test.p_fwer], expected, 1e-12)
     close(test.F, fit_to(Y).test(term).F, 0)
@@ -113,7 +144,8 @@ def test_sign_flips_equal_a_loop_of_refits(rng, cov, formula):
         return fa.lm(f"~ {formula}", data, y=values, cov=cov)
 
     test = fa.permutation_test(fit_to(Y), "(Intercept)")
-    base = fa.lm("~ 0 + x", data, y=Y).fitted() if formula == "x" else 0 * Y
+    x = data["x"][:, None] * (formula == "x")
+    base = null_means(x, np.ones((7, 1)), 0 * x, Y, np.ones(7), cov != "classical")
     flips = (np.array(signs).__mul__ for signs in itertools.product([1, -1], repeat=7))
     expected = by_refitting(fit_to, base, Y, np.ones(7), lambda f: -np.log10(f.p[0]), flips, True)
     close([test.p, test.p_fwer], expected, 1e-12)
@@ -281,3 +313,58 @@ def test_a_large_offset_makes_no_false_ties(rng):
 def test_a_factor_that_stands_for_the_intercept_is_tested_by_flips(rng):
     fit = fa.lm("~ 0 + g", {"g": list("ab") * 15}, y=100 + rng.normal(size=30))
     assert fa.permutation_test(fit, "g", 999, rng=1).p == 0.001
+
+
+def test_a_column_that_carries_the_mean_is_tested_by_flips(rng):
+    X = np.column_stack([rng.uniform(99, 101, 30), rng.normal(size=30)])
+    fit = fa.ols(X, X[:, 0] + rng.normal(size=30), intercept=False)
+    assert fa.permutation_test(fit, "x1", 999, rng=1).p == 0.001
+
+
+def test_whole_blocks_change_places(rng):
+    subject, order = np.repeat(np.arange(7), 3), rng.permutation(21)
+    data = pd.DataFrame({"g": subject < 3, "time": np.tile([0, 1, 2], 7)})
+    Y = (
+        rng.normal(size=(7, 20))[subject]
+        + rng.normal(size=(21, 20))
+        + data.time.to_numpy()[:, None]
+    )
+    Y[:, 0] += 10 * data.g
+
+    def fit_to(values):
+        return fa.lm("~ time + g", data, y=values)
+
+    firsts = itertools.combinations(range(7), 3)
+    rows = ((3 * np.r_[x, np.setdiff1d(range(7), x)][:, None] + range(3)).ravel() for x in firsts)
+    moves = (lambda column, index=index: column[index] for index in rows)
+    base = fa.lm("~ time", data, y=Y).fitted()
+    expected = by_refitting(fit_to, base, Y, np.ones(21), lambda f: f.test("g").F, moves, True)
+    fit = fa.lm("~ time + g", data.iloc[order], y=Y[order])
+    test = fa.permutation_test(fit, "g", blocks=subject[order])
+    close([test.p, test.p_fwer], expected, 1e-12)
+    assert (test.exact, test.n_resamples, test.p[0]) == (True, 35, 1 / 35)
+    assert "whole blocks" in repr(test)
+    drawn = [fa.permutation_test(fit, "g", 34, subject[order], seed).p for seed in range(100)]
+    close(np.mean(drawn, axis=0), (1 + 34 * test.p) / 35, atol=0.035)
+
+
+def test_blocks_that_cannot_change_places(rng):
+    g, blocks, Y = np.arange(24) < 12, np.arange(24) // 2, rng.normal(size=(24, 3))
+    with pytest.raises(ValueError, match="from 1 to 2 rows"):
+        fa.permutation_test(fa.ols(g[1:], Y[1:]), "x1", blocks=blocks[1:])
+    mixed = fa.lm("~ g", {"g": np.where(g, "c", ["a", "b"] * 12)}, y=Y)
+    with pytest.raises(ValueError, match="partly within"):
+        fa.permutation_test(mixed, "g", blocks=blocks)
+    Y[0, 0] = Y[:2, 1] = np.nan
+    with pytest.warns(fa.FitWarning, match="1 response.* part of a block"):
+        test = fa.permutation_test(fa.ols(g, Y), "x1", blocks=blocks, rng=1)
+    close(test.p[:2], [None, fa.permutation_test(fa.ols(g[2:], Y[2:, 1]), "x1", 999, blocks[2:]).p])
+    with pytest.warns(fa.FitWarning, match="only 2 permutations of whole blocks"):
+        fa.permutation_test(fa.ols(g, Y[:, 2]), "x1", blocks=g)
+
+
+def test_the_signs_of_a_pair_flip_together(rng):
+    data, y = {"id": np.repeat(list("abcdefgh"), 2), "t": np.tile([0, 1], 8)}, rng.normal(size=16)
+    test = fa.permutation_test(fa.lm("~ id + t", data, y=y, cov="HC3"), "t")
+    differences = fa.lm("y ~ 1", {"y": y[1::2] - y[::2]})
+    assert (test.n_resamples, test.p) == (256, fa.permutation_test(differences, "1").p)

@@ -142,3 +142,26 @@ def test_nowhere_to_write_a_cache(installed):
     places = {"NUMBA_CACHE_DIR": blocked, "XDG_CACHE_HOME": blocked, "HOME": blocked}
     assert python("-c", SLOPE, cwd=installed.parent, **places) == ["3.0"]
     assert not list(installed.parent.rglob("*.nbi"))
+
+
+def test_the_cache_is_named_for_the_processor():
+    def name(**settings):
+        code = "from fastanova.kernels import wald; print(wald.answer.py_func.__qualname__)"
+        return subprocess.check_output([sys.executable, "-c", code], env=os.environ | settings)
+
+    unlike = {}, {"NUMBA_CPU_NAME": "generic"}, {"NUMBA_CPU_FEATURES": "+sse2"}
+    assert len({name(**settings) for settings in unlike}) == 3
+    assert name() == name()
+
+
+@pytest.mark.parametrize(
+    "change", ["resize(4000, 1)", "resize(4000)", "__setattr__('dtype', 'f4')"]
+)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_fit_has_its_own_view_of_the_data(rng, change):
+    Y, weights = rng.normal(size=(40, 100)), rng.random((40, 100))
+    fit = fa.ols(range(40), Y, weights=weights)
+    expected = fit.influence().studentized
+    for array in (Y, weights):
+        eval(f"array.{change}", {"array": array})
+    assert (fit.influence().studentized == expected).all()

@@ -124,7 +124,7 @@ def test_frames(fit, Y):
     screen = fit.test("g").to_frame("bh")
     close(screen["mean"], Y.mean(), atol=1e-14)
     close(screen[["estimate_gb", "estimate_gc"]].T, fit.coef[2:])
-    close(table["x"].to_frame().estimate, fit.coef[1])
+    close(fit.anova(2)["x"].to_frame().estimate, fit.coef[1])
     pd.testing.assert_frame_equal(fit.test("g").top(5), screen.nsmallest(5, "p_value"))
     assert len(fit.overall.top(1000)) == BATCH
 

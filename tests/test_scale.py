@@ -4,8 +4,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -16,7 +14,6 @@ import pandas as pd
 import pytest
 import zarr
 from distributed import Client, LocalCluster
-from pyarrow import parquet
 from scipy import stats
 from twins import close
 
@@ -266,132 +263,3 @@ def test_a_matrix_on_disk_is_read_within_the_memory_setting(rng, tmp_path):
         y[3, 4] = 0.0
         with pytest.raises(RuntimeError, match="overwritten"):
             fit[4].residuals()
-
-
-STUDY = """
-import os, signal, sys, numpy as np, fastanova as fa
-def scenario(sigma2):
-    return fa.Scenario("~ x", {"x": np.arange(20.0)}, beta=[0, 0.1], sigma2=sigma2)
-def method(data, Y):
-    if os.environ.get("DIE") and Y.var() > 12:
-        os.kill(os.getpid(), signal.SIGKILL)
-    assert "a" in {"a", "b", "c", "d"}  # its order changes from process to process
-    print(round(Y.var()), flush=True)
-    return fa.oneway(Y, data["x"] > 9).p
-fa.set_config(threads=1)
-options = {"checkpoint": sys.argv[1]} if sys.argv[1] else {}
-options |= {"reps": 9000, "rng": 1, "methods": {"a": {}, "b": method}}
-study = fa.simulate(scenario, {"sigma2": [1, 4, 9, 16, 25]}, **options)
-study.tests.to_pickle(sys.argv[2] + "t"), study.estimates.to_pickle(sys.argv[2] + "e")
-"""
-
-
-def test_a_killed_study_resumes(tmp_path):
-    def run(folder, name, **more):
-        call = [sys.executable, "-c", STUDY, folder, name]
-        return subprocess.run(
-            call, cwd=tmp_path, env=os.environ | more, capture_output=True, text=True
-        )
-
-    assert run("saved", "x", DIE="1").returncode == -signal.SIGKILL
-    assert len(os.listdir(tmp_path / "saved")) == 3
-    assert run("saved", "resumed").stdout.split() == ["16", "25"]
-    assert run("", "whole").returncode == 0
-    for kind in "te":
-        frames = (pd.read_pickle(tmp_path / f"{name}{kind}") for name in ("resumed", "whole"))
-        pd.testing.assert_frame_equal(*frames, check_exact=True)
-
-
-@pytest.mark.parametrize("heavy", [False, True])
-def test_a_grid_may_grow(tmp_path, heavy, threads):
-    def study(values, **options):
-        return fa.simulate(scenario, {"sigma2": values, "heavy": heavy}, reps=500, rng=1, **options)
-
-    study([2, 3], checkpoint=tmp_path)
-    with fa.config(executor=threads):
-        same(study([1, 2, 3, 4], checkpoint=tmp_path), study([1, 2, 3, 4]))
-        same(study([4, 1], checkpoint=tmp_path), study([4, 1]))
-    assert {"method", "name", "count", "mean"} < set(pd.read_parquet(tmp_path))
-
-
-def closed_over(shift):
-    return {"m": lambda data, Y: fa.ols(data["x"], Y + shift)}
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ({"rng": 2}, "different rng"),
-        ({"rng": 2, "grid": {"sigma2": [7]}}, "different rng"),
-        ({"rng": None}, "needs a seed"),
-        ({"reps": 501}, "different reps"),
-        ({"alpha": 0.01}, "different alpha"),
-        ({"type": 2}, "different methods"),
-        ({"methods": closed_over(2)}, "different methods"),
-        ({"methods": {"m": lambda data, Y: fa.ols(data["x"], Y - 1)}}, "different methods"),
-        ({"scenario": lambda sigma2: scenario(sigma2 * 1.00001)}, "different scenario"),
-        ({"scenario": lambda sigma2: scenario(sigma2, heavy=True)}, "different scenario"),
-        ({"keep": True}, "keep=False"),
-    ],
-)
-def test_another_study_is_never_mixed_in(tmp_path, change, cause):
-    options = {"scenario": scenario, "grid": {"sigma2": [1]}, "reps": 500, "rng": 1}
-    options |= {"methods": closed_over(1), "checkpoint": tmp_path}
-    same(fa.simulate(**options), fa.simulate(**options | {"methods": closed_over(1)}))
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    with pytest.raises(ValueError, match=cause):
-        fa.simulate(**options | change)
-    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
-
-
-class Analysis:
-    def __init__(self, cov):
-        self.cov = cov
-
-    def __call__(self, data, Y):
-        return fa.ols(data["x"], Y, cov=self.cov)
-
-
-@pytest.mark.parametrize(
-    ("make", "first", "second"),
-    [
-        (Analysis, "HC0", "HC3"),
-        (lambda options: lambda data, Y: fa.ols(data["x"], Y, **options), {}, {"cov": "HC3"}),
-        (lambda test: lambda _, Y: test(Y[:9], Y[9:]).pvalue, stats.ttest_ind, stats.ranksums),
-    ],
-)
-def test_a_method_is_known_by_what_it_holds(tmp_path, make, first, second):
-    def study(value):
-        return fa.simulate(
-            scenario(1), reps=99, rng=1, methods={"m": make(value)}, checkpoint=tmp_path
-        )
-
-    same(study(first), study(first))
-    with pytest.raises(ValueError, match="different methods"):
-        study(second)
-
-
-def test_a_rare_change_in_the_errors_is_another_scenario(tmp_path):
-    def study(share):
-        def errors(rng, shape):
-            return rng.normal(size=shape) * np.where(rng.random(shape) < share, 10, 1)
-
-        one = fa.Scenario("~ x", {"x": np.arange(9)}, beta=[0, 0], errors=errors)
-        return fa.simulate(one, reps=99, rng=1, checkpoint=tmp_path)
-
-    same(study(1e-7), study(1e-7))
-    with pytest.raises(ValueError, match="different scenario"):
-        study(2e-7)
-
-
-def test_a_damaged_or_newer_checkpoint(tmp_path):
-    fa.simulate(scenario(1), reps=100, rng=1, checkpoint=tmp_path)
-    [path] = tmp_path.iterdir()
-    table = parquet.read_table(path)
-    header = table.schema.metadata[b"fastanova"].replace(b'version": 1', b'version": 2')
-    parquet.write_table(table.replace_schema_metadata({"fastanova": header}), path)
-    with pytest.raises(ValueError, match="format version 2"):
-        fa.simulate(scenario(1), reps=100, rng=1, checkpoint=tmp_path)
-    path.write_bytes(path.read_bytes()[:50])
-    with pytest.raises(ValueError, match="damaged"):
-        fa.simulate(scenario(1), reps=100, rng=1, checkpoint=tmp_path)

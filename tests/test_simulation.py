@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from scipy import stats
 from twins import close
 
@@ -283,6 +284,9 @@ def test_errors_are_standardised(errors, law):
         ("~ x + g", [1, 2, 3, 4], "~ x", [1, 2]),
         ("~ x", pd.Series({"x": 2, "(Intercept)": 5}), "~ g + x", [5, 0, 0, 2]),
         ("~ x + I(2 * x)", [1, 1, 1], "~ x + I(2 * x)", [1, 3, None]),
+        ("~ x + I(x^2)", [0, 0, 1], "~ x", [-5 / 33, 1]),
+        ("~ x * g", [0, 1, 0, 0, 2, 0], "~ g", [3 / 22, 30 / 22, 16 / 22]),
+        ("~ x * g", [1, 2, 3, 4, 0, 0], "~ x + g", [1, 2, 3, 4]),
     ],
 )
 def test_the_truth_follows_what_a_coefficient_means(formula, beta, other, truth):
@@ -516,3 +520,110 @@ def test_plots():
     }
     assert len(fa.simulate(lambda n, **_: line(n), odd, reps=9).plot().containers) == 4
     pyplot.close("all")
+
+
+def test_a_term_is_tested_after_the_others_by_default():
+    def design(n):
+        x = np.linspace(0, 1, n)
+        return fa.Scenario("~ x + z", {"x": x, "z": x + np.sin(40 * x) / 3}, beta=[0, 0.5, 2])
+
+    study = fa.simulate(design(40), reps=99, rng=1)
+    assert (
+        study.tests.exact_power[0] == fa.power(design(40), "x") == fa.power(design(40), "x", type=2)
+    )
+    assert fa.power(design(40), "x") < 0.2 < 0.9 < fa.power(design(40), "x", type=1)
+    assert fa.sample_size(design, "x") == fa.sample_size(design, "x", type=2) > 500
+
+
+def test_a_dropped_interaction_of_a_drawn_column_has_no_truth():
+    data = {"arm": ["c", "t"] * 10, "x": stats.norm(2, 1)}
+    scenario = fa.Scenario("~ x * arm", data, beta=[0, 1, 0.5, 1])
+    methods = {"plain": {"formula": "~ arm"}, "additive": {"formula": "~ x + arm"}}
+    rows = fa.simulate(scenario, reps=99, methods=methods).estimates.query("parameter == 'armt'")
+    assert rows[["truth", "bias", "mse", "coverage"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("change", "known"),
+    [
+        (lambda x, Y: (x, Y.copy()), True),
+        (lambda x, Y: (x, np.where(Y > 3, np.nan, Y)), True),
+        (lambda x, Y: (x, np.exp(Y)), False),
+        (lambda x, Y: (x - 1, Y), False),
+        (lambda x, Y: (x, Y if Y.shape[1] < 65_000 else 2 * Y), False),
+    ],
+)
+def test_a_function_has_truths_only_for_the_data_as_drawn(change, known):
+    def method(data, Y):
+        x, y = change(data["x"], Y)
+        return fa.lm("~ x", {"x": x}, y=y)
+
+    scenario = fa.Scenario("~ x", {"x": np.linspace(0, 1, 9)}, beta=[1, 0.5])
+    slope = fa.simulate(scenario, reps=130_000, rng=1, methods={"m": method}).estimates.iloc[1]
+    assert list(slope[["truth", "mse", "coverage"]].notna()) == [known] * 3
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.float32])
+def test_a_p_value_of_alpha_rejects(kind):
+    methods = {"m": lambda _, Y: np.full(Y.shape[1], 0.05, kind)}
+    study = fa.simulate(fa.Scenario("~ x", {"x": X}, beta=[0, 0]), reps=9, methods=methods)
+    assert study.tests.rejection_rate.item() == 1
+
+
+def test_a_plot_draws_only_the_term_that_it_names():
+    methods = {"fit": {}, "bare": lambda _, Y: np.zeros(Y.shape[1])}
+    scenario = fa.Scenario("~ x + z", {"x": X, "z": X**2}, beta=[0, 0, 0])
+    study = fa.simulate(lambda k: scenario, {"k": [1, 2]}, reps=9, methods=methods)
+    for term, drawn in (("z", 1), ("overall", 2)):
+        assert len(study.plot(term=term).containers) == drawn
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("name", ["bernoulli", "norm"])
+def test_a_table_is_not_known_by_its_name(name):
+    for p in (0.5, 0.1):
+        coin = stats.rv_discrete(name=name, values=([0, 1], [1 - p, p]))()
+        x = fa.Scenario("~ x", {"x": coin}, beta=[0, 0], n=100).draw(200, 1)[0]["x"]
+        close(np.mean(x == 1), p, atol=0.02)
+
+
+def test_a_variance_that_scipy_gets_wrong_is_unknown():
+    law = stats.invweibull(1.5)
+    scenario = fa.Scenario("~ x", {"x": X}, beta=[0, 0], errors=law)
+    assert stats.kstest(scenario.draw(500, 1)[1].ravel() + law.median(), law.cdf).pvalue > RARELY
+    assert np.isnan(fa.simulate(scenario, reps=99, rng=1).estimates.truth[2])
+
+
+@pytest.mark.parametrize("family", [stats.multivariate_normal, stats.multivariate_t])
+@pytest.mark.parametrize("correlation", [0.5, 1.0])
+def test_joint_draws_do_not_depend_on_the_eigenvectors(monkeypatch, family, correlation):
+    shape = (correlation + (1 - correlation) * np.eye(3)) * np.outer([1, 2, 30], [1, 2, 30])
+    law = family(
+        [1, 2, 3], shape, allow_singular=True, **{"df": 9} if "_t_" in repr(family) else {}
+    )
+
+    def draw():
+        data = fa.Scenario("~ a", {("a", "b", "c"): law}, beta=[0, 0], n=100).draw(999, 1)[0]
+        return np.array([data[name].ravel() for name in "abc"])
+
+    def other_vectors(matrix, eigh=np.linalg.eigh):
+        values, vectors = eigh(matrix)
+        return values, vectors @ [[0.6, 0.8, 0], [-0.8, 0.6, 0], [0, 0, -1]]
+
+    expected = draw()
+    monkeypatch.setattr(np.linalg, "eigh", other_vectors)
+    close(draw(), expected, 0, 1e-11)
+    close(np.cov(expected), shape * (9 / 7 if hasattr(law, "df") else 1), 0.04)
+
+
+def test_a_function_in_the_grid_goes_by_what_it_does():
+    def means(*sizes):
+        def scenario(size):
+            return fa.Scenario("~ x", {"x": np.arange(size())}, beta=[0, 0])
+
+        return fa.simulate(scenario, {"size": sizes}, reps=99, rng=1).estimates["mean"].to_numpy()
+
+    def four():
+        return len("four")
+
+    close(means(lambda: 3, lambda: 4)[4:], means(four), 0)

@@ -34,17 +34,17 @@ def numpy_fit(X, y, weights=None, cov="classical", intercept=True):
         "HC3": residuals**2 / (1 - leverage) ** 2,
     }[cov]
     coef, V = inverse @ effects, inverse @ (Q.T * variances) @ Q @ inverse.T
-    wald = [coef[k:] @ np.linalg.solve(V[k:, k:], coef[k:]) for k in range(p)] + [0.0]
     first = int(intercept)
+    wald = coef[first:] @ np.linalg.solve(V[first:, first:], coef[first:])
     return {
         "n": n,
         "coef": coef,
         "se": np.sqrt(np.diag(V)),
         "ss_resid": rss,
         "ss": effects[first:] ** 2,
-        "F1": -np.diff(wald)[first:],
+        "F1": (effects**2 / (variances @ Q**2))[first:],
         "F2": (coef**2 / np.diag(V))[first:],
-        "overall": wald[first] / (p - first),
+        "overall": wald / (p - first),
         "loglik": np.log(root).sum() - n / 2 * (np.log(2 * np.pi * rss / n) + 1),
     }
 

@@ -96,7 +96,10 @@ def screen(arguments: Namespace, reading: Reading) -> None:
     if not terms:
         raise InputError("the formula has no term to test")
     for term in terms:
-        frame = tested.test(term).to_frame(adjust="bh")
+        test = tested.test(term)
+        if test.contrast is not None:
+            reading.notify(f"{test.term}: estimates are of {test.contrast}; see --reference")
+        frame = test.to_frame(adjust="bh")
         _named(frame, "response", matrix.features)
         if len(terms) > 1:
             frame.insert(1, "term", term)

@@ -20,7 +20,15 @@ from .libraries import (
 
 
 def as_numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """An array that kernels can read, copied only if it must be, and its columns' names."""
+    """An array that kernels can read, copied only if it must be, and its columns' names.
+
+    It is a view of its own, so its shape and type hold whatever the caller does to theirs.
+    """
+    array, names = _numbers(values, what)
+    return array.view(), names
+
+
+def _numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | None]:
     if (
         isinstance(values, np.ndarray)
         and not np.ma.isMaskedArray(values)

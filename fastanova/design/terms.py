@@ -54,6 +54,19 @@ class Term(NamedTuple):
             len(v.labels) - skip for v, skip in zip(self.variables, self.skips, strict=True)
         )
 
+    @property
+    def contrast(self) -> str | None:
+        """Which levels its coefficients compare, if any: ``"b - a"``, or ``"(b - a):x"``."""
+        if not (any(self.skips) and self.width):
+            return None
+        form = "{} - {}" if len(self.variables) == 1 else "({} - {})"
+        return ":".join(
+            form.format(v.labels[1] if len(v.labels) == 2 else "each level", v.labels[0])
+            if skip
+            else v.name
+            for v, skip in zip(self.variables, self.skips, strict=True)
+        )
+
     def column_names(self) -> list[str]:
         parts = [
             [v.name + text for text in v.labels[skip:]]

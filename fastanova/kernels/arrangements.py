@@ -13,6 +13,7 @@ class Arrangements(NamedTuple):
 
     Rows are sorted into the blocks ``bounds``. If ``total`` is not 0 they are enumerated: rows
     are then also sorted into the ``classes`` of equal ones, and block k has ``totals[k]``.
+    Where runs of ``run`` rows move together, all of these count runs in place of rows.
     """
 
     flips: bool
@@ -20,6 +21,7 @@ class Arrangements(NamedTuple):
     total: int
     classes: Ints
     totals: Ints
+    run: int = 1
 
 
 @helper
@@ -43,17 +45,8 @@ def _unrank(plan: Arrangements, rank: int, left: Ints, out: Slots) -> None:
 
 
 @helper
-def arrange(
-    plan: Arrangements, rank: int, state: Floats, tails: Floats, left: Ints, out: Slots
-) -> None:
-    """Fill ``out`` with arrangement ``rank``, or the next that ``state`` draws."""
-    blocks = plan.bounds.size - 1
-    if plan.total == 0:
-        fill_tails(state, blocks if plan.flips else plan.bounds[blocks], tails)
-    elif not plan.flips:
-        _unrank(plan, rank, left, out)
-        return
-    for block in range(blocks):
+def _flip_or_shuffle(plan: Arrangements, rank: int, tails: Floats, out: Slots) -> None:
+    for block in range(plan.bounds.size - 1):
         start, stop = plan.bounds[block], plan.bounds[block + 1]
         if plan.flips:
             flipped = rank >> block & 1 == 1 if plan.total else tails[block] < 0.0
@@ -63,3 +56,19 @@ def arrange(
             for i in range(start, stop):  # Fisher and Yates's shuffle, inside out
                 choice = min(start + int((tails[np.uint64(i)] + 0.5) * (i + 1 - start)), i)
                 out[np.uint64(i)], out[np.uint64(choice)] = out[np.uint64(choice)], i
+
+
+@helper
+def arrange(
+    plan: Arrangements, rank: int, state: Floats, tails: Floats, left: Ints, out: Slots
+) -> None:
+    """Fill ``out`` with arrangement ``rank``, or the next that ``state`` draws."""
+    blocks = plan.bounds.size - 1
+    if plan.total == 0:
+        fill_tails(state, blocks if plan.flips else plan.bounds[blocks], tails)
+    if plan.total == 0 or plan.flips:
+        _flip_or_shuffle(plan, rank, tails, out)
+    else:
+        _unrank(plan, rank, left, out)
+    for i in range(out.size - 1 if plan.run > 1 else -1, -1, -1):
+        out[i] = out[i // plan.run] * plan.run + i % plan.run

@@ -116,8 +116,8 @@ def _mark(growth: Lanes, members: Ints, doubtful: Flags) -> None:
 
 
 @helper
-def _add_question(n: int, asked: Asked, first: int, count: int, work: Work) -> Lanes:
-    """Credit the whitened values of one question's rows. Returns how far errors grow."""
+def _test_term(n: int, asked: Asked, first: int, count: int, work: Work) -> Lanes:
+    """Find the Wald statistic of one term's rows. Returns how far errors grow."""
     lanes, gram, vectors = work.lanes, work.gram, work.vectors
     for a in range(count):
         variance = load(vectors, _VARIANCE, first + a)
@@ -130,11 +130,11 @@ def _add_question(n: int, asked: Asked, first: int, count: int, work: Work) -> L
         chunk, scores = min(CHUNK, n - i), work.scores[i:]
         add_gram(asked.directions[first:], count, i, work.every_row, chunk, scores, gram)
     growth = factor_and_invert(gram, count, vectors[_SIZE], work.inverse)
+    total = splat(0.0)
     for a in range(count):
-        owner = asked.rows.owners[first + a]
-        if owner >= 0:
-            value = dot(work.inverse[a], vectors[_VALUE], a + 1)
-            store(fma(value, value, load(lanes.sums, owner)), lanes.sums, owner)
+        value = dot(work.inverse[a], vectors[_VALUE], a + 1)
+        total = fma(value, value, total)
+    store(total, lanes.sums, asked.rows.owners[first])
     return growth
 
 
@@ -142,7 +142,7 @@ def _add_question(n: int, asked: Asked, first: int, count: int, work: Work) -> L
 def answer(
     copy: Copy, asked: Asked, start: int, stop: int, work: Work, doubtful: Flags, sums: Floats
 ) -> None:
-    """``wald.answer`` for the deferred responses."""
+    """``wald.answer`` for the deferred responses. ``firsts`` are those of each term's rows."""
     lanes, count = work.lanes, asked.floors.size
     while start < stop:
         start, size = gather(copy.fits, DEFERRED, start, stop, lanes)
@@ -154,7 +154,7 @@ def answer(
         for r in range(count):
             first = asked.rows.firsts[r]
             if r + 1 == count or asked.rows.firsts[r + 1] != first:
-                growth = _add_question(copy.n, asked, first, r + 1 - first, work)
+                growth = _test_term(copy.n, asked, first, r + 1 - first, work)
                 _mark(growth, lanes.members[:size], doubtful)
         for term in range(sums.shape[0]):
             scatter(load(lanes.sums, term), lanes.members[:size], sums[term])

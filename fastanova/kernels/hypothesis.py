@@ -17,7 +17,7 @@ from .results import Factors
 from .triangle import ALIASED_BELOW, back_solve, forward_solve, rounding_level
 
 ADJUSTED, LATER = -2, -1
-NO_CONTRASTS = np.zeros((0, 0))
+NO_CONTRASTS = OWN_CODING = np.zeros((0, 0))
 
 
 class Questions(NamedTuple):
@@ -37,6 +37,14 @@ class Questions(NamedTuple):
     contrasts: Floats = NO_CONTRASTS
 
 
+def of_contrasts(contrasts: Floats) -> Questions:
+    owners = np.zeros((1, len(contrasts)), dtype=np.int64)
+    return Questions(owners, owners, OWN_CODING, contrasts)
+
+
+COEFFICIENTS = of_contrasts(NO_CONTRASTS)
+
+
 class Rows(NamedTuple):
     """A question's rows run from its last column's back, each with its owner and the
     place of its question's first row. A coefficient's row has a size instead."""
@@ -52,6 +60,7 @@ class Work(NamedTuple):
     upper: Floats
     coef: Floats
     norms: Floats
+    scales: Floats
     kept: Flags
     shares: Floats
     lengths: Floats
@@ -69,8 +78,9 @@ def new_work(p: int, count: int) -> Work:
         scratch(count, count, 2),
         scratch(count, 2),
     )
+    norms, scales = scratch(2, count)
     by_column = np.empty((p, 2)), np.empty(p), np.empty(p)
-    return Work(vectors, upper, coef, scratch(count), scratch(count, dtype=np.bool_), *by_column)
+    return Work(vectors, upper, coef, norms, scales, scratch(count, dtype=np.bool_), *by_column)
 
 
 @helper
@@ -90,7 +100,7 @@ def _orthonormalise(work: Work, j: int, may_drop: bool) -> bool:
     """One step of modified Gram-Schmidt. Returns whether vector j adds a direction."""
     vector, column = work.vectors[j], work.upper[j]
     p = vector.shape[0]
-    _rescale(vector)
+    work.scales[j] = _rescale(vector)
     work.norms[j] = root(inner(vector, vector, p))[0]
     for k in range(j):
         overlap = inner(work.vectors[k], vector, p) if work.kept[k] else (0.0, 0.0)
@@ -138,9 +148,9 @@ def _enter_columns(upper: Floats, order: Ints, coding: Floats, work: Work) -> No
 
 
 @helper
-def _fill_levels(upper: Floats, kept: Flags, work: Work) -> None:
+def _fill_levels(upper: Floats, kept: Flags, count: int, work: Work) -> None:
     """How far rounding can have moved each aliased column from its combination of the others."""
-    for c in range(kept.size - 1):
+    for c in range(count):
         work.lengths[c] = 0.0
         for k in range(c + 1):
             work.lengths[c] = math.hypot(work.lengths[c], upper[c, k, 0])
@@ -155,7 +165,7 @@ def _solve_contrast(
     upper: Floats, kept: Flags, levels: Floats, contrast: Floats, vector: Floats
 ) -> float:
     """Fill a contrast's row, times the power of two that is returned: NaN if not estimable."""
-    p = kept.size - 1
+    p = vector.shape[0]
     for k in range(p):
         put((contrast[k], 0.0), vector, k)
     forward_solve(upper, kept, p, vector)
@@ -171,7 +181,7 @@ def _solve_contrast(
 @helper
 def _hypothesis_rows(upper: Floats, kept: Flags, contrasts: Floats, work: Work, rows: Rows) -> None:
     p = kept.size - 1
-    _fill_levels(upper, kept, work)
+    _fill_levels(upper, kept, p, work)
     for r in range(contrasts.shape[0]):
         offset = contrasts[r, p] * _solve_contrast(
             upper, kept, work.levels, contrasts[r], work.vectors[r]
@@ -187,7 +197,7 @@ def _hypothesis_rows(upper: Floats, kept: Flags, contrasts: Floats, work: Work, 
 def contrast_rows(factors: Factors, slot: int, contrasts: Floats, work: Work, rows: Rows) -> None:
     """Fill the rows whose values, times ``rows.sizes``, are the contrasts of the coefficients."""
     upper, kept, vector = factors.upper[slot], factors.kept[slot], work.vectors[0]
-    _fill_levels(upper, kept, work)
+    _fill_levels(upper, kept, kept.size - 1, work)
     for r in range(contrasts.shape[0]):
         rows.sizes[r] = 1.0 / _solve_contrast(upper, kept, work.levels, contrasts[r], vector)
         _save_row(vector, upper[kept.size - 1], rows.values[r])
@@ -238,3 +248,31 @@ def coefficient_rows(factors: Factors, slot: int, work: Work, rows: Rows) -> Non
         forward_solve(upper, kept, p, vector)
         rows.sizes[a] = 1.0 / _rescale(vector) if kept[a] else np.nan
         _save_row(vector, upper[p], rows.values[a])
+
+
+@kernel
+def term_rows(factors: Factors, slot: int, questions: Questions, work: Work, rows: Rows) -> int:
+    """Fill the rows whose values, times ``rows.sizes``, are a term's coefficients in the model
+    without the later columns. The later columns' directions follow. Returns the number of rows."""
+    upper, owners, p = factors.upper[slot], questions.owners[0], factors.kept.shape[1] - 1
+    _enter_columns(upper, questions.order[0], questions.coding, work)
+    first = last = 0
+    for owner in owners:
+        first, last = first + (owner == ADJUSTED), last + (owner != LATER)
+    _fill_levels(work.upper, work.kept, last, work)
+    contrast, solved, vector = work.lengths, work.coef[:last], work.shares
+    for c in range(first, last):
+        for k in range(last):
+            contrast[k] = 1.0 * (k == c)
+        scale = _solve_contrast(work.upper, work.kept, work.levels, contrast, solved)
+        clear(vector)
+        for k in range(c, last):
+            add_multiple(vector, at(solved, k), work.vectors[k], p)
+        _save_row(vector, upper[p], rows.values[c - first])
+        rows.sizes[c - first] = work.scales[c] / scale
+    count = last - first
+    for c in range(last, owners.size):
+        if work.kept[c]:
+            _save_row(work.vectors[c], upper[p], rows.values[count])
+            count += 1
+    return count

@@ -6,9 +6,9 @@ fused multiply-adds are asked for by name instead (see ``lanes``).
 
 import contextlib
 import ctypes
+import hashlib
 import math
 import threading
-import zlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -18,6 +18,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import binding
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -35,8 +37,26 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 LINE, _PAGE = 64, 4096
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_BUILD = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK else ''}"
+CPU_FEATURES: str = (
+    get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+)
+
+
+def _build_name() -> str:
+    """A digest of all that the compiled code depends on, for the names of the cache's files.
+
+    Numba numbers the files of one name in the order that they are saved. So unlike machines that
+    share a folder, and compile at once, would each load the other's code.
+    """
+    processor = binding.get_process_triple(), numba.config.CPU_NAME or binding.get_host_cpu_name()
+    compiler = numba.__version__, bool(numba.config.BOUNDSCHECK)
+    digest = hashlib.blake2b(repr([processor, CPU_FEATURES, compiler]).encode(), digest_size=8)
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+_BUILD = _build_name()
 
 ENTRY_POINTS: list[Any] = []
 

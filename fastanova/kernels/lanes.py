@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 8 if "+avx512f" in _FEATURES else 4
+from .jit import CPU_FEATURES
+
+LANES = 8 if "+avx512f" in CPU_FEATURES else 4
 HALVINGS = LANES.bit_length() - 1
 ALL_LANES = (1 << LANES) - 1
 

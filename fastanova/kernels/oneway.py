@@ -115,15 +115,20 @@ def _weight(groups: Floats, g: int, welch: bool) -> Lanes:
 
 @helper
 def _between(groups: Floats, origin: Lanes, welch: bool) -> tuple[Lanes, Lanes, Lanes]:
-    """The total weight, the weighted mean of the means, and their sum of squares about it."""
+    """The total weight, the weighted mean of the means, and their sum of squares about it.
+
+    In the limit, a group of infinite weight is the centre, and adds nothing to the sum.
+    """
     total = centre = square = splat(0.0)
+    pinned = splat(np.nan)
     for g in range(groups.shape[0]):
-        weight = _weight(groups, g, welch)
-        total, centre = total + weight, fma(weight, _mean_from(groups, g, origin), centre)
-    centre /= total
+        weight, mean = _weight(groups, g, welch), _mean_from(groups, g, origin)
+        total, centre = total + weight, fma(weight, mean, centre)
+        pinned = where(weight == np.inf, mean, pinned)
+    centre = where(present(pinned), pinned, centre / total)
     for g in range(groups.shape[0]):
-        deviation = _mean_from(groups, g, origin) - centre
-        square = fma(_weight(groups, g, welch) * deviation, deviation, square)
+        weight, deviation = _weight(groups, g, welch), _mean_from(groups, g, origin) - centre
+        square = fma(where(weight < np.inf, weight, 0.0) * deviation, deviation, square)
     return total, centre, square
 
 
@@ -147,7 +152,9 @@ def _test(scale: Lanes, welch: bool, work: Work) -> None:
         contrasts = fma(abs(mean - reference), sqrt(count), contrasts)
         noise = 2.0 * EXACT_BELOW * EPSILON * (origin + mean)
         lonely = where(count == 1.0, 1.0, lonely)
-        flat = where((count > 1.0) & (square <= noise * noise * count), 1.0, flat)
+        no_spread = (count > 1.0) & (square <= noise * noise * count)
+        flat += where(no_spread, 1.0, 0.0)
+        store(where(no_spread, 0.0, square), groups, g, _SQUARE)
 
     # The rule of ``triangle.rounding_level``, for a constant and for treatment coding.
     mean = origin + centre
@@ -161,10 +168,11 @@ def _test(scale: Lanes, welch: bool, work: Work) -> None:
         total, _, square = _between(groups, origin, True)
         imbalance = zero
         for g in range(groups.shape[0]):
-            count, share = load(groups, g, _COUNT), 1.0 - _weight(groups, g, True) / total
+            count, weight = load(groups, g, _COUNT), _weight(groups, g, True)
+            share = where(weight < np.inf, 1.0 - weight / total, 0.0)
             imbalance += where(count > 0.0, share * share / (count - 1.0), 0.0)
         imbalance /= levels * levels - 1.0
-        perfect, no_df = flat > 0.0, no_df | (lonely > 0.0)
+        perfect, no_df = flat > 1.0, no_df | (lonely > 0.0)
         df_resid = where(perfect | no_df, np.nan, 1.0 / (3.0 * imbalance))
         ratio = square / fma(2.0 * (levels - 2.0), imbalance, 1.0) / df_resid
 

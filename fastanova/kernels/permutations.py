@@ -79,7 +79,7 @@ class Work(NamedTuple):
 
 def new_work(fitted: Fitted, question: Question, rows: int, width: int) -> Work:
     p, room = fitted.bases.kept.shape[1], fitted.residuals.shape[1]
-    robust = padded(p - question.first, 4) * (question.cov != CLASSICAL)
+    robust = padded(question.last - question.first, 4) * (question.cov != CLASSICAL)
     return Work(
         scratch(2, fitted.slots.size, dtype=np.int64),
         scratch(width, rows, dtype=np.int32),
@@ -106,16 +106,31 @@ def _strength(share: float, df: int, df_resid: int) -> float:
 
 @kernel
 def reduce_residuals(
-    fitted: Fitted, question: Question, rows: int, start: int, stop: int, out: Observed
+    fitted: Fitted,
+    question: Question,
+    shifts: Floats,
+    rows: int,
+    start: int,
+    stop: int,
+    out: Observed,
 ) -> None:
-    """Turn residuals into the reduced model's, of unit length."""
+    """Turn residuals into the null model's, of unit length.
+
+    That model lacks only the tested directions. A real later term left in the residuals would
+    make all the responses' rearranged statistics alike, and their maximum too small. Tested effect
+    k goes back along its own vector or, with ``shifts``, along ``shifts[slot, k] @ vectors``.
+    """
     bases, results, p = fitted.bases, fitted.results, fitted.bases.kept.shape[1]
     least = _LEAST_TOLERANCE if question.cov == CLASSICAL else _LEAST_ROBUST_TOLERANCE
     for j in range(start, stop):
         slot, values = fitted.slots[j], fitted.residuals[j]
-        for a in range(question.first, p):
-            effect = results.effects[a, j] + results.mean[j] * bases.rows[slot, p, a]
-            add_scaled(values, effect / results.unit[j], bases.vectors[slot, a], rows)
+        for a in range(p):
+            total = 0.0
+            for b in range(question.first, question.last):
+                share = shifts[slot, b - question.first, a] if shifts.size else 1.0 * (a == b)
+                total += share * (results.effects[b, j] + results.mean[j] * bases.rows[slot, p, b])
+            if total != 0.0:
+                add_scaled(values, total / results.unit[j], bases.vectors[slot, a], rows)
         inverse = 1.0 / sqrt(inner(values, values, rows))
         scale(values, inverse, rows)
         rounding = fitted.levels[j] * inverse + EPSILON * bases.offsets[slot]
@@ -161,6 +176,7 @@ def _project(basis: Floats, p: int, rows: int, values: Floats, effects: Floats) 
 def _fill_meat(
     basis: Floats,
     first: int,
+    last: int,
     p: int,
     inflations: Floats,
     values: Floats,
@@ -168,18 +184,18 @@ def _fill_meat(
     every_row: Ints,
     meat: Floats,
 ) -> None:
-    """The sandwich of the effects from ``first`` on."""
+    """The sandwich of the effects ``first:last``."""
     for i in range(0, every_row.size, 4):
         for k, fitted in enumerate(combine(basis, i, effects, p)):
             residual = load(values, i + k) - fitted
             store(residual * residual * inflations[np.uint64(i + k)], values, i + k)
     reset(meat, 0.0)
-    add_gram(basis[first:], p - first, 0, every_row, every_row.size, values, meat)
+    add_gram(basis[first:], last - first, 0, every_row, every_row.size, values, meat)
 
 
 @helper
-def _wald(meat: Floats, effects: Floats, kept: Flags, tested: int, n: int) -> Lanes:
-    """Whiten the later effects, and then the first ``tested``. NaN if the sandwich is singular."""
+def _wald(meat: Floats, effects: Floats, kept: Flags, n: int) -> Lanes:
+    """The squared length of the whitened effects. NaN if the sandwich is singular."""
     wald = splat(0.0)
     for a in range(kept.size - 1, -1, -1):
         effect = load(effects, a)
@@ -194,8 +210,7 @@ def _wald(meat: Floats, effects: Floats, kept: Flags, tested: int, n: int) -> La
                 inverse = where(entry * n > _ONLY_ROUNDING, 1.0 / sqrt(entry), np.nan)
                 store(inverse if kept[a] else splat(0.0), meat, a, a)
         store(effect * load(meat, a, a), effects, a)
-        if a < tested:
-            wald = fma(load(effects, a), load(effects, a), wald)
+        wald = fma(load(effects, a), load(effects, a), wald)
     return wald
 
 
@@ -221,6 +236,7 @@ def _shares(fitted: Fitted, question: Question, j: int, df_resid: int, work: Wor
         _fill_meat(
             basis,
             first,
+            question.last,
             kept.size,
             work.inflations,
             work.values,
@@ -228,9 +244,7 @@ def _shares(fitted: Fitted, question: Question, j: int, df_resid: int, work: Wor
             work.every_row,
             work.meat,
         )
-        wald = _wald(
-            work.meat, effects[first:], kept[first:], question.last - first, fitted.results.n[j]
-        )
+        wald = _wald(work.meat, effects[first:], kept[first : question.last], fitted.results.n[j])
         return where(left > _ONLY_ROUNDING, wald / (wald + df_resid), np.nan)
     return where(left > _ONLY_ROUNDING, min(tested / left, 1.0), np.nan)
 

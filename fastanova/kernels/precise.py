@@ -33,7 +33,7 @@ from .factorise import (
     save_factor,
     solve_unshifted,
 )
-from .jit import Floats, Ints, helper, inlined, padded, pair, scratch
+from .jit import Floats, Ints, helper, inlined, kernel, padded, pair, scratch
 from .lanes import LANES, Lanes, load, present, set_bits, splat, sqrt, store, where
 from .orthonormal import fill_basis, invert
 from .results import (
@@ -228,6 +228,15 @@ def _save_meat(
             packed[a * (a + 1) // 2 + b] = np.nan if undefined else value
 
 
+@kernel
+def add_lone_rows(basis: Floats, weights: Floats, slack: Floats, rows: int, out: Floats) -> None:
+    """Add to ``out`` the projector onto the rows of leverage 1, in the orthonormal basis."""
+    for i in range(rows):
+        for a in range(out.shape[0] if slack[i] < UNIT_LEVERAGE_SLACK else 0):
+            for b in range(out.shape[0]):
+                out[a, b] += weights[i] * basis[a, i] * basis[b, i]
+
+
 def _fit_on_shared_factor(
     problems: Problems,
     factor: Factor,
@@ -270,6 +279,7 @@ def _fit_on_own_factors(
     refined: Floats,
     meat: Floats,
     factors: Factors,
+    lone: Floats,
 ) -> None:
     """Factor and fit each listed problem. ``factor`` is scratch."""
     intercept = problems.intercept
@@ -289,6 +299,7 @@ def _fit_on_own_factors(
         if sandwich is not None:
             invert(factor, 0, factor.kept.size - 1)
             fill_basis(factor, 0, rows, sandwich.places, sandwich.meat.columns, sandwich.slack)
+            add_lone_rows(sandwich.meat.columns, factor.weights, sandwich.slack, rows, lone[k])
             _save_meat(factor, sandwich, response.values, rows, n, norm, level, meat[k])
 
 

@@ -1,4 +1,4 @@
-"""What the rows of fitted responses hold: their checksums, weights and levels."""
+"""What the rows of fitted responses hold: their checksums, weights, means and levels."""
 
 import math
 
@@ -48,6 +48,19 @@ def fill_weights(problems: Problems, sources: Ints, offsets: Ints, out: Floats) 
         column, first, rows = locate(problems, sources[k])
         for i in range(rows):
             out[offsets[k] + i] = counted_weight(problems, column, first + i)
+
+
+@kernel
+def fill_plain_means(problems: Problems, sources: Ints, out: Floats) -> None:
+    """Each response's mean over the rows that count, whatever their weights."""
+    for k in range(sources.size):
+        column, first, rows = locate(problems, sources[k])
+        total = count = 0.0
+        for row in range(first, first + rows):
+            if counted_weight(problems, column, row) > 0.0:
+                total += read(problems.y, offset_of(problems.y, column, row))
+                count += 1.0
+        out[k] = total / count
 
 
 @kernel

@@ -77,7 +77,7 @@ def tally_tests(
     spare: Floats,
     out: Floats,
 ) -> None:
-    """Fill ``out[segment, term]``. A test rejects where its statistic exceeds ``critical``."""
+    """Fill ``out[segment, term]``. A test rejects where its statistic reaches ``critical``."""
     zero = splat(0.0)
     for s in range(bounds.size - 1):
         start, stop = bounds[s], bounds[s + 1]
@@ -87,7 +87,7 @@ def tally_tests(
             for j in range(start, stop, LANES):
                 value = _load(statistic[t], j, stop, spare)
                 rejected = _plus(
-                    rejected, _indicator(value > _load(critical[t], j, stop, spare), value)
+                    rejected, _indicator(value >= _load(critical[t], j, stop, spare), value)
                 )
                 squares = _plus(
                     squares,

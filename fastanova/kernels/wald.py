@@ -10,13 +10,14 @@ import numpy as np
 
 from . import hypothesis
 from .gram import consecutive, dot, scatter
-from .hypothesis import Questions, Rows, coefficient_rows, contrast_rows, question_rows
+from .hypothesis import Questions, Rows, coefficient_rows, contrast_rows, question_rows, term_rows
 from .jit import Floats, Ints, Slots, helper, inlined, kernel, scratch
-from .lanes import LANES, Lanes, fma, lane_sum, load, set_bits, splat, sqrt, store, where
+from .lanes import LANES, Lanes, fma, lane_sum, load, present, set_bits, splat, sqrt, store, where
 from .results import Factors
 from .triangle import ALIASED_BELOW, EPSILON
 
 _SINGULAR_BELOW = ALIASED_BELOW * EPSILON
+_LONE_SHARE_ABOVE = 1e-13  # of a row's squared length; less is rounding
 MEAN, UNIT, _MEAT_SIZE = range(3)
 _SHARED, _UPDATED, _OWN, DEFERRED = range(4)
 
@@ -36,6 +37,7 @@ class Fits(NamedTuple):
     update_of: Slots
     meat: Floats
     meat_of: Slots
+    lone: Floats
 
 
 class Work(NamedTuple):
@@ -52,12 +54,12 @@ class Work(NamedTuple):
     own_rows: Rows
 
 
-def new_work(fits: Fits, rows: int, terms: int, own_columns: int) -> Work:
+def new_work(fits: Fits, rows: int, terms: int, own_columns: int, later: int = 0) -> Work:
     """Scratch for ``rows`` rows, whitened together if there are ``terms``, and for questions of
-    ``own_columns`` columns."""
+    ``own_columns`` columns. Estimates may be freed of ``later`` rows."""
     p = len(fits.effects)
     own = own_columns if fits.factor_of.size else 0
-    whitened = rows if terms and (fits.updates.size or fits.meat.size) else 0
+    whitened = rows if terms and (fits.updates.size or fits.meat.size) else later + 1
     return Work(
         scratch(LANES, dtype=np.int64),
         scratch(LANES, dtype=np.int64),
@@ -167,11 +169,27 @@ def apply(row: Floats, updated: bool, wanted: bool, work: Work, vector: Floats) 
     return value if row[p] == 0.0 else fma(row[p], load(work.scalars, MEAN), value)
 
 
+@helper
+def _rests_on_lone_row(lone: Floats, vector: Floats) -> Lanes:
+    """Whether a vector has a part along the rows of leverage 1, whose projector is ``lone``."""
+    p, part = lone.shape[0], splat(0.0)
+    for a in range(p):
+        total = splat(0.0)
+        for b in range(p):
+            total = fma(lone[a, b], load(vector, b), total)
+        part = fma(total, total, part)
+    return part > _LONE_SHARE_ABOVE * dot(vector, vector, p)
+
+
 @inlined
-def _through_meat(work: Work, vector: Floats) -> Lanes:
-    """Multiply by the root of the robust covariance. Returns the length that is only noise."""
+def _through_meat(fits: Fits, work: Work, vector: Floats) -> Lanes:
+    """Multiply by the root of the robust covariance. Returns the length below which the covariance
+    is singular, or NaN where the data cannot show the variance."""
     p = work.effects.shape[0]
     noise = _SINGULAR_BELOW * sqrt(dot(vector, vector, p)) * load(work.scalars, _MEAT_SIZE)
+    if fits.lone.size:
+        factor = fits.factor_of[work.members[0]] + 0 if fits.factor_of.size else 0
+        noise = where(_rests_on_lone_row(fits.lone[factor], vector), np.nan, noise)
     for a in range(p):
         entry, row = load(vector, a), work.meat[a * (a + 1) // 2 :]
         for b in range(a if set_bits(~(entry == 0.0)) else 0):
@@ -181,37 +199,61 @@ def _through_meat(work: Work, vector: Floats) -> Lanes:
 
 
 @inlined
-def _subtract_multiple(target: Floats, multiple: Lanes, source: Floats) -> None:
-    for a in range(target.shape[0]):
-        store(fma(-multiple, load(source, a), load(target, a)), target, a)
+def _free_of(first: int, r: int, value: Lanes, work: Work) -> Lanes:
+    """Take from vector r its parts along vectors ``first:r``, and return the value that is left."""
+    vector, p = work.vectors[r], work.effects.shape[0]
+    for earlier in range(first, r):
+        overlap = dot(vector, work.vectors[earlier], p)
+        for a in range(p):
+            store(fma(-overlap, load(work.vectors, earlier, a), load(vector, a)), vector, a)
+        value = fma(-overlap, load(work.values, earlier), value)
+    return value
 
 
 @inlined
-def _sum_squares(rows: Rows, count: int, updated: bool, robust: bool, work: Work) -> None:
-    """Whiten each row's value against those before it, and credit its square to its owner."""
-    p, scale = work.effects.shape[0], 1.0 / load(work.scalars, UNIT)
-    whiten = updated or robust
+def _whiten(first: int, r: int, value: Lanes, noise: Lanes, work: Work) -> Lanes:
+    """One step of Gram-Schmidt, which vector r's value follows."""
+    vector, p = work.vectors[r], work.effects.shape[0]
+    value = _free_of(first, r, value, work)
+    length = sqrt(dot(vector, vector, p))
+    inverse = where(length > noise, 1.0 / length, np.nan)
+    for a in range(p):
+        store(load(vector, a) * inverse, vector, a)
+    store(value * inverse, work.values, r)
+    return value * inverse
+
+
+@inlined
+def _sum_squares(
+    fits: Fits, rows: Rows, count: int, updated: bool, robust: bool, work: Work
+) -> None:
+    """Credit each row's squared value to its owner.
+
+    The rows are first made orthonormal on each response's own data, which fixes the hypothesis.
+    A robust test then whitens each owner's rows, and only those, by the sandwich.
+    """
+    scale, by_lane = 1.0 / load(work.scalars, UNIT), updated or robust
     for term in range(work.sums.shape[0]):
         store(0.0, work.sums, term)
     for r in range(count):
         owner = rows.owners[r]
-        if owner < 0 and not whiten:
+        if owner < 0 and not updated:
             continue
-        vector = work.vectors[r if whiten else 0]
-        value = apply(rows.values[r], updated, whiten, work, vector) * scale
-        if whiten:
-            noise = _through_meat(work, vector) if robust else splat(0.0)
-            for earlier in range(rows.firsts[r], r):
-                overlap = dot(vector, work.vectors[earlier], p)
-                _subtract_multiple(vector, overlap, work.vectors[earlier])
-                value = fma(-overlap, load(work.values, earlier), value)
-            length = sqrt(dot(vector, vector, p))
-            inverse = where(length > noise, 1.0 / length, np.nan)
-            for a in range(p):
-                store(load(vector, a) * inverse, vector, a)
-            value *= inverse
+        vector = work.vectors[r if by_lane else 0]
+        value = apply(rows.values[r], updated, by_lane, work, vector) * scale
+        if updated:
+            value = _whiten(rows.firsts[r], r, value, splat(0.0), work)
+        if robust:
             store(value, work.values, r)
+        elif owner >= 0:
+            store(fma(value, value, load(work.sums, owner)), work.sums, owner)
+    first = 0
+    for r in range(count if robust else 0):
+        owner = rows.owners[r]
+        first = first if owner == rows.owners[first] else r
         if owner >= 0:
+            noise = _through_meat(fits, work, work.vectors[r])
+            value = _whiten(first, r, load(work.values, r), noise, work)
             store(fma(value, value, load(work.sums, owner)), work.sums, owner)
 
 
@@ -247,7 +289,7 @@ def answer(
                 for r in range(count):
                     if rows.owners[r] >= 0:
                         own_ranks[rows.owners[r], j] += 1
-            _sum_squares(rows, count, kind == _UPDATED, robust, work)
+            _sum_squares(fits, rows, count, kind == _UPDATED, robust, work)
             for term in range(terms):
                 scatter(load(work.sums, term), work.members[:members], sums[term])
 
@@ -265,7 +307,7 @@ def _square(row: Floats, p: int) -> float:
 @kernel
 def fill_estimates(
     fits: Fits,
-    contrasts: Floats,
+    questions: Questions,
     shared_rows: Rows,
     start: int,
     stop: int,
@@ -273,9 +315,9 @@ def fill_estimates(
     coef: Floats,
     spread: Floats,
 ) -> None:
-    """Fill the contrasts, or without any the coefficients, and unless ``spread`` is empty their
-    standard deviations over the errors' or over ``unit``."""
-    p, vector = work.effects.shape[0], work.vectors[0]
+    """Fill the contrasts, a term's estimates or the coefficients, and unless ``spread`` is empty
+    their standard deviations over the errors' or over ``unit``."""
+    p, count = work.effects.shape[0], coef.shape[0]
     for kind in (_SHARED, _UPDATED, _OWN):
         position = start
         while position < stop and _may_have(fits, kind):
@@ -285,20 +327,29 @@ def fill_estimates(
             rows = shared_rows
             if kind == _OWN:
                 rows, slot = work.own_rows, fits.factor_of[work.members[0]] + 0
-                if contrasts.size:
-                    contrast_rows(fits.factors, slot, contrasts, work.own, rows)
+                if questions.contrasts.size:
+                    contrast_rows(fits.factors, slot, questions.contrasts, work.own, rows)
+                elif questions.order.size:
+                    term_rows(fits.factors, slot, questions, work.own, rows)
                 else:
                     coefficient_rows(fits.factors, slot, work.own, rows)
             by_lane = kind == _UPDATED or work.meat.size > 0
-            for a in range(coef.shape[0]):
+            # A term's estimates are free of the later columns on each response's own rows.
+            later = rows.owners.size - count if kind == _UPDATED else 0
+            for r in range(later):
+                value = apply(rows.values[count + r], True, True, work, work.vectors[r])
+                _whiten(0, r, value, splat(0.0), work)
+            vector = work.vectors[later]
+            for a in range(count):
                 value = apply(rows.values[a], kind == _UPDATED, by_lane, work, vector)
+                value = _free_of(0, later, value, work)
                 scatter(value * rows.sizes[a], work.members[:members], coef[a])
                 if not spread.size:
                     continue
-                noise = _through_meat(work, vector) if work.meat.size else splat(0.0)
+                noise = _through_meat(fits, work, vector) if work.meat.size else splat(0.0)
                 square = dot(vector, vector, p) if by_lane else splat(_square(rows.values[a], p))
                 length = sqrt(square)
-                length = where(length <= noise, 0.0, length)
+                length = where(length <= noise, 0.0, where(present(noise), length, np.nan))
                 scatter(length * rows.sizes[a], work.members[:members], spread[a])
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..kernels import hypothesis, wald
-from ..kernels.jit import Flags, Floats
+from ..kernels.hypothesis import Questions
+from ..kernels.jit import Flags, Floats, Ints
 from ..kernels.lanes import LANES
 from ..kernels.results import Factors
 from ..runtime.background import interruptibly
@@ -33,40 +34,50 @@ def estimable(factors: Factors, contrasts: Floats) -> tuple[hypothesis.Rows, Fla
     return rows, ~np.isnan(rows.sizes)
 
 
+def _shared_rows(factors: Factors, questions: Questions) -> hypothesis.Rows:
+    if questions.contrasts.size:
+        return estimable(factors, questions.contrasts)[0]
+    if not questions.order.size:
+        return shared_coefficient_rows(factors)
+    p, size = factors.upper.shape[2], questions.order.size
+    rows, work = hypothesis.new_rows(p, size), hypothesis.new_work(p, size)
+    count = interruptibly(lambda: hypothesis.term_rows(factors, 0, questions, work, rows), p**3)
+    return rows._replace(owners=rows.owners[:count])
+
+
 def fill_estimates(
-    stats: Stats, contrasts: Floats, rows: hypothesis.Rows, estimate: Floats, spread: Floats
+    stats: Stats, questions: Questions, rows: hypothesis.Rows, estimate: Floats, spread: Floats
 ) -> None:
-    """Without ``contrasts`` (k, p), the coefficients. ``rows`` are theirs on the shared factor.
-    ``spread`` may be empty."""
+    """``rows`` are the questions' on the shared factor. ``spread`` may be empty."""
     fits, count = stats.fits(robust=spread.size > 0), len(estimate)
+    columns = 1 if questions.contrasts.size else max(1, questions.order.size)
+    later = rows.owners.size - count
     map_tiles(
         lambda start, stop, work: wald.fill_estimates(
-            fits, contrasts, rows, start, stop, work, estimate, spread
+            fits, questions, rows, start, stop, work, estimate, spread
         ),
-        by_cost(stats.count, 2 + count * stats.cost_of_a_row, LANES),
-        lambda: wald.new_work(fits, count, 0, 1),
+        by_cost(stats.count, 2 + (count + later) * stats.cost_of_a_row, LANES),
+        lambda: wald.new_work(fits, count, 0, columns, later),
     )
     if not (spread.size and stats.deferred):
         return
     if (left := deferred.fill_estimates(stats, rows, estimate, spread)).size:
         found = output(2, count, left.size)
-        fill_estimates(deferred.refit(stats, left), contrasts, rows, *found)
+        fill_estimates(deferred.refit(stats, left), questions, rows, *found)
         spread[:, left] = found[1]
 
 
 class Coefficients:
-    """The coefficients, or some ``contrasts`` of them. Arrays are (p or contrasts, m)."""
+    """The coefficients, or what the ``questions`` ask for: contrasts, or a term's coefficients in
+    the model without its later terms. Arrays are (estimates, m)."""
 
-    def __init__(self, stats: Stats, contrasts: Floats = hypothesis.NO_CONTRASTS) -> None:
-        self.stats, shape = stats, (len(contrasts) or len(stats.effects), stats.count)
+    def __init__(self, stats: Stats, questions: Questions = hypothesis.COEFFICIENTS) -> None:
+        asked = int(np.count_nonzero(questions.owners == 0))
+        self.stats, shape = stats, (asked or len(stats.effects), stats.count)
         self.estimate, self._spread = estimate, spread = output(*shape), output(*shape)
-        factors = stats.factors
-        rows = (
-            estimable(factors, contrasts)[0] if contrasts.size else shared_coefficient_rows(factors)
-        )
-        fill_estimates(stats, contrasts, rows, estimate, spread)
+        fill_estimates(stats, questions, _shared_rows(stats.factors, questions), estimate, spread)
         refined = np.flatnonzero(stats.refined_of >= 0)
-        if refined.size and not contrasts.size:
+        if refined.size and not asked:
             estimate[:, refined] = stats.refined[stats.refined_of[refined]].T
             spread[:, refined] = np.where(
                 np.isnan(estimate[:, refined]), np.nan, spread[:, refined]
@@ -75,6 +86,14 @@ class Coefficients:
             exact = stats.exact
             noise = np.abs(estimate[:, exact]) <= spread[:, exact] * stats.unit[exact]
             estimate[:, exact] = np.where(noise, 0.0, estimate[:, exact])
+
+    def replace(self, index: Ints, questions: Questions | None) -> None:
+        """Before anything is read, ask some responses other questions. None gives NaN."""
+        if questions is None:
+            self.estimate[:, index] = self._spread[:, index] = np.nan
+        else:
+            found = Coefficients(self.stats.take(index), questions)
+            self.estimate[:, index], self._spread[:, index] = found.estimate, found._spread
 
     @cached_property
     def se(self) -> Floats:

@@ -11,6 +11,7 @@ from ..design.equations import read_equations
 from ..design.libraries import is_pandas
 from ..design.matrices import as_numbers
 from ..design.terms import Design
+from ..kernels.hypothesis import of_contrasts
 from ..kernels.jit import Floats
 from . import squares
 from .coefficients import Coefficients, estimable
@@ -110,7 +111,7 @@ def test_hypothesis(fit: "Fit", hypothesis: Any, rhs: Any) -> Test:
 
 
 def _estimates(stats: Stats, contrast: Floats) -> dict[str, Floats]:
-    found = Coefficients(stats, contrast)
+    found = Coefficients(stats, of_contrasts(contrast))
     names = "estimate", "std_error", "conf_low", "conf_high"
     values = found.estimate, found.se, *found.interval(0.95)
     return {name: rows[0] for name, rows in zip(names, values, strict=True)}

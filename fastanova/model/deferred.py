@@ -41,7 +41,7 @@ def _asked(basis: Basis, rows: Rows, count: int) -> kernels.Asked:
 def _fill(
     stats: Stats, kernel: Callable[..., None], rows: Rows, sizes: Ints, *out: Floats
 ) -> Flags:
-    """``sizes`` are the questions' numbers of rows."""
+    """``sizes`` are the numbers of rows that are whitened together."""
     assert stats.deferred is not None
     sample, basis = stats.deferred.sample, stats.deferred.basis
     asked, n = _asked(basis, rows, int(sizes.sum())), len(sample.y)
@@ -60,7 +60,10 @@ def _fill(
 
 def answer(stats: Stats, rows: Rows, sums: Floats) -> Ints:
     """Fill the Wald statistics, and return the responses in doubt."""
-    sizes = np.bincount(rows.firsts[: rows.owners.size])
+    tested = np.flatnonzero(rows.owners >= 0)
+    owners = rows.owners[tested]
+    _, firsts, term, sizes = np.unique(owners, True, True, True)
+    rows = Rows(rows.values[tested], owners, firsts[term], rows.sizes[tested])
     return np.flatnonzero(_fill(stats, kernels.answer, rows, sizes, sums))
 
 
@@ -68,7 +71,7 @@ def fill_estimates(stats: Stats, rows: Rows, estimate: Floats, spread: Floats) -
     """Fill the rows' values and spreads, likewise."""
     doubtful = np.zeros(stats.count, dtype=np.bool_)
     for start in range(0, len(estimate), _ROWS_A_PASS):
-        part = slice(start, start + _ROWS_A_PASS)
+        part = slice(start, min(start + _ROWS_A_PASS, len(estimate)))
         some, sizes = Rows._make(x[part] for x in rows), np.ones(len(estimate[part]), np.int64)
         doubtful |= _fill(stats, kernels.fill_estimates, some, sizes, estimate[part], spread[part])
     return np.flatnonzero(doubtful)

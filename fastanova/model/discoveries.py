@@ -22,7 +22,14 @@ def _thinned(count: int) -> Ints:
     return np.unique(np.geomspace(1, count, _MOST_POINTS).round().astype(np.int64)) - 1
 
 
-def plot(kind: str, strength: Floats, estimate: Floats | None, tests: int | None, ax: Any) -> Any:
+def plot(
+    kind: str,
+    strength: Floats,
+    estimate: Floats | None,
+    tests: int | None,
+    ax: Any,
+    contrast: str | None = None,
+) -> Any:
     """``strength`` is minus log10 of the p-values: the smallest of so many ``tests``, or all."""
     require_choice(kind, KINDS, "kind")
     order = np.flatnonzero(~np.isnan(strength))
@@ -40,4 +47,5 @@ def plot(kind: str, strength: Floats, estimate: Floats | None, tests: int | None
     if estimate is None:
         raise ValueError("a volcano plot needs one estimate for each test, so a test of one df")
     found = adjust_among(10.0**-ranked, "bh", tests) <= _FALSE_DISCOVERY_RATE
-    return plots.volcano(estimate[order], ranked, found, _FALSE_DISCOVERY_RATE, ax)
+    name = "estimate" if contrast is None else f"estimate of {contrast}"
+    return plots.volcano(estimate[order], name, ranked, found, _FALSE_DISCOVERY_RATE, ax)

@@ -15,6 +15,7 @@ from . import (
     contrasts,
     criteria,
     diagnostics,
+    estimates,
     marginal,
     pictures,
     prediction,
@@ -215,29 +216,31 @@ class Fit(Displayed):
         status = self._stats.status
         return Status(int(status[0])) if self._axis.single else self._axis.public(status)
 
-    def _test(self, name: str, tested: Tested, row: int, columns: range) -> Test:
-        estimates = partial(self._estimates, columns)
-        return Test(
-            name, tested.tests.row(row), self._axis, self._stats.mean, self._stats.status, estimates
-        )
+    def _test(self, tested: Tested, row: int, position: int, kind: int) -> Test:
+        """The test of the term at ``position``, which is that ``row`` of ``tested``."""
+        term, stats = self._design.terms[position], self._stats
+        found = partial(self._term_estimates, position, kind)
+        given = tested.tests.row(row), self._axis, stats.mean, stats.status
+        return Test(term.name, *given, found, contrast=term.contrast)
 
-    def _estimates(self, columns: range) -> dict[str, Floats]:
-        found = self._coefficients
-        if len(columns) == 1:
-            return {"estimate": found.estimate[columns[0]], "std_error": found.se[columns[0]]}
-        estimates: dict[str, Floats] = {}
-        for k in columns:  # as in R, level b of g and a column gb have one name
-            name = f"estimate_{self._design.coef_names[k]}"
-            estimates[f"{name}.{k}" if name in estimates else name] = found.estimate[k]
-        return estimates
+    def _term_estimates(self, position: int, kind: int) -> dict[str, Floats]:
+        given = self._stats, self._design, self._source, position, kind
+        return estimates.of_term(*given, lambda: self._coefficients)
+
+    def _overall_estimates(self) -> dict[str, Floats]:
+        if not self._design.intercept and self._stats.factors.kept[:, -1].any():
+            return {}  # what is tested is how the coefficients differ, not their values
+        found, columns = self._coefficients, slice(self._design.intercept, None)
+        names = self._design.coef_names[columns]
+        return estimates.named(names, found.estimate[columns], found.se[columns])
 
     @cached_property
     def overall(self) -> Test:
         """The F test of the whole model against a constant, or against zero (see `ss_total`)."""
-        warn_if_liberal(self._stats, self._source, self._design.terms, together=True)
-        return self._test(
-            "overall", self._model, 0, range(self._design.intercept, self._design.width)
-        )
+        terms, stats = self._design.terms, self._stats
+        warn_if_liberal(stats, self._source, terms, together=True)
+        given = self._model.tests, self._axis, stats.mean, stats.status, self._overall_estimates
+        return Test("overall", *given, contrast=terms[0].contrast if len(terms) == 1 else None)
 
     def test(self, term: Any, rhs: Any = 0.0) -> Test:
         """A term's type II test, or the F test of a linear hypothesis about the coefficients.
@@ -267,9 +270,7 @@ class Fit(Displayed):
         tested = Tested(
             self._stats, partial(squares.type_two, self._stats, design, self._source, [position])
         )
-        return self._test(
-            design.term_names[position], tested, 0, range(*design.bounds[position : position + 2])
-        )
+        return self._test(tested, 0, position, 2)
 
     def anova(self, type: int | str = 1) -> AnovaTable:
         """The table of every term.
@@ -294,8 +295,9 @@ class Fit(Displayed):
     def tukey(self, term: str, level: float = 0.95) -> "pd.DataFrame":
         """All the pairwise differences of a factor's marginal means, by Tukey's method.
 
-        Other factors are averaged over their levels equally, and numeric predictors are at their
-        means. ``p_adjusted`` and the intervals hold for all of one response's pairs together.
+        Other factors, and numeric predictors of two values, are averaged over their levels
+        equally. Other predictors are at their means. ``p_adjusted`` and the intervals hold for all
+        of one response's pairs together.
 
         Examples
         --------

@@ -72,6 +72,7 @@ class _Batch:
         self.deferred: Deferred | None = None
         self.refined_meat = np.zeros((0, self.packed * self.robust))
         self.refined = np.zeros((0, p))
+        self.lone = np.zeros((1, p * self.robust, p * self.robust))
 
     @cached_property
     def everyone(self) -> Ints:
@@ -156,6 +157,9 @@ class _Batch:
         if not responses.size:
             return
         refined, meat = self._room_for_precise(responses)
+        if self.robust:
+            vectors, slack = design.orthonormal
+            precise.add_lone_rows(vectors, design.factor.weights, slack, self.rows, self.lone[0])
 
         def new_work() -> tuple[precise.Response, precise.Sandwich | None]:
             sandwich = None
@@ -186,10 +190,12 @@ class _Batch:
         responses, p = self.marked(NEEDS_OWN_FACTOR), self.p
         if not responses.size:
             return
-        self._require_triangles(responses.size, 4)
+        self._require_triangles(responses.size, 4 + 2 * self.robust)
         factors = new_factors(1 + responses.size, p)
         refined, meat = self._room_for_precise(responses)
         factors.upper[0], factors.kept[0] = self.factors.upper[0], self.factors.kept[0]
+        lone = np.zeros((1 + responses.size, *self.lone.shape[1:]))
+        lone[0] = self.lone[0]
 
         def new_work() -> tuple[Factor, precise.Response, precise.Sandwich | None]:
             factor, sandwich = new_factor(self.rows, p), None
@@ -212,6 +218,7 @@ class _Batch:
                 refined[start:stop],
                 meat[start:stop],
                 own,
+                lone[1 + start :],
             )
 
         cost = 1000 + self.rows * p * (1 + 0.1 * p)
@@ -219,7 +226,7 @@ class _Batch:
         worst = int(self.results.status[responses].max())
         if worst >= BAD_WEIGHT:
             raise refusal(worst)
-        self.own, self.factors = responses, factors
+        self.own, self.factors, self.lone = responses, factors, lone
 
     def _slots(self, *routes: Ints, first: int = 0) -> Slots:
         """Each response's last place in the routes, counted from ``first``, else one less."""
@@ -272,6 +279,7 @@ class _Batch:
             updates=self.updates if update_of.size else no_triangles(),
             refined=self.refined,
             meat=meat,
+            lone=self.lone if self.robust and self.lone.any() else no_triangles(),
             deferred=self.deferred,
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 from ..design import gate
 from .axis import Axis
 from .fit import Fit
+from .robust import lone_row_note
 from .rows import Rows
 from .spreading import fit_anywhere
 from .status import warn_of
@@ -13,7 +14,7 @@ from .status import warn_of
 
 def _fit(request: gate.Request, cov: str) -> Fit:
     stats = fit_anywhere(request.sample, cov)
-    warn_of(stats.status)
+    warn_of(stats.status, lone_row_note(stats))
     axis = Axis(stats.count, request.labels, request.single)
     return Fit(request.design, stats, axis, Rows(request.sample, stats), cov)
 

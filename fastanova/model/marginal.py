@@ -1,6 +1,8 @@
 """Marginal means: a model's predictions with other predictors at their averages."""
 
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..design.columns import term_columns
 from ..design.syntax import names_in
 from ..design.table import Table
 from ..design.terms import Design, Term, Variable, combinations
+from ..kernels.hypothesis import of_contrasts
 from ..kernels.jit import Floats, Ints
 from ..report.frames import long_frame, text_column
 from ..runtime.memory import require_memory
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from .fit import Fit
+
+_MOST_COMBINATIONS = 1 << 12
 
 
 def sources_of(design: Design, variable: Variable) -> set[str]:
@@ -49,38 +54,78 @@ def _used_rows(fit: "Fit") -> Ints:
     )
 
 
+def _typical_values(column: Floats) -> Floats:
+    """As in emmeans: a column's values if it has only two, and else its mean."""
+    known = column[~np.isnan(column)].astype(np.float64)
+    if not known.size:
+        return np.array([np.nan])
+    ends = np.unique([known.min(), known.max()])
+    return ends if np.isin(known, ends).all() else known.mean(keepdims=True)
+
+
+def _averaged_columns(
+    design: Design, term: Term, fixed: Mapping[str, Any], typical: Mapping[str, Floats], count: int
+) -> Floats:
+    """A term's columns, averaged over the ``typical`` values of the data that is not ``fixed``."""
+    numeric = [variable for variable in term.variables if not variable.is_factor]
+    sources = {n for v in numeric for n in ({v.name} & typical.keys() or sources_of(design, v))}
+    free = sorted(sources.intersection(typical).difference(fixed))
+    if (size := math.prod(typical[name].size for name in free)) > _MOST_COMBINATIONS:
+        raise ValueError(f"{term.name!r} combines too many columns of two values to average over")
+    total = np.zeros((term.width, count))
+    for point in itertools.product(*(typical[name] for name in free)):
+        at = {name: np.full(count, value) for name, value in zip(free, point, strict=True)}
+        at |= {name: fixed[name] for name in sources.intersection(fixed)}
+        table = Table(at, learned=design.recipe.learned if design.recipe else {})
+        values = {
+            v.name: at[v.name][None] if v.name in at else gate.values_of(design, v, table)
+            for v in numeric
+        }
+        total += term_columns(term, {**fixed, **values})
+    return total / size
+
+
 def rows_at(fit: "Fit", given: Mapping[str, NDArray[Any]], terms: tuple[Term, ...]) -> Floats:
     """Rows of the design, with only these terms' columns, at some columns' or factors' values.
 
-    Other factors are averaged over their levels, and other numeric columns are at their means.
+    Other factors are averaged over their levels, and other numeric columns over their
+    `_typical_values`. A factor is given by its codes, or by (levels, rows) shares.
     """
-    design, count = fit._design, len(next(iter(given.values())))
+    design, count = fit._design, next(iter(given.values())).shape[-1]
     variables = {variable for term in terms for variable in term.variables}
-    numeric = [variable for variable in variables if not variable.is_factor]
-    values: dict[str, NDArray[Any]] = {}
-    if numeric:
-        used, columns = _used_rows(fit), numeric_columns(fit)
-        at = {
-            name: np.full(count, np.nanmean(x[used]) if used.size else np.nan)
-            for name, x in columns.items()
-        } | dict(given)
-        table = Table(at, learned=design.recipe.learned if design.recipe else {})
-        for v in numeric:
-            values[v.name] = at[v.name][None] if v.name in at else gate.values_of(design, v, table)
-    for factor in variables.difference(numeric):
+    typical, fixed = {}, dict(given)
+    if not all(variable.is_factor for variable in variables):
+        used = _used_rows(fit)
+        typical = {name: _typical_values(x[used]) for name, x in numeric_columns(fit).items()}
+    for factor in (v for v in variables if v.is_factor and v.name not in given):
         present: NDArray[Any] = np.ones(len(factor.labels))
-        if fit._source is not None and factor.name not in given:
+        if fit._source is not None:
             codes = fit._source.sample.codes[factor.name][_used_rows(fit)]
-            present = 1.0 * (np.bincount(codes, minlength=present.size) > 0)
-        values[factor.name] = given.get(
-            factor.name, np.outer(present / max(present.sum(), 1), np.ones(count))
-        )
+            present = np.bincount(codes, minlength=present.size) > 0
+        fixed[factor.name] = _equal_shares(present, count)
     rows = np.zeros((count, design.width))
     rows[:, : design.intercept] = 1.0
     for term, start, stop in zip(design.terms, design.bounds, design.bounds[1:], strict=False):
         if term in terms:
-            rows[:, start:stop] = term_columns(term, values).T
+            rows[:, start:stop] = _averaged_columns(design, term, fixed, typical, count).T
     return rows
+
+
+def _equal_shares(present: NDArray[Any], count: int) -> Floats:
+    return np.outer(present / max(present.sum(), 1), np.ones(count))
+
+
+def _lacking_levels(
+    fit: "Fit", factors: list[Variable], count: int
+) -> Iterator[tuple[Ints, dict[str, Floats]]]:
+    """The responses that lack the same levels of these factors, and the shares of the rest."""
+    stats = fit._stats
+    lost = np.flatnonzero(np.broadcast_to(stats.rank, stats.count) < stats.estimable.sum())
+    if not (lost.size and factors and fit._source):
+        return
+    for members, present in fit._source.take(lost).by_levels_present(factors):
+        if not all(marks.all() for marks in present.values()):
+            yield lost[members], {name: _equal_shares(x, count) for name, x in present.items()}
 
 
 def tukey(fit: "Fit", name: str, level: float) -> "pd.DataFrame":
@@ -116,7 +161,11 @@ def tukey(fit: "Fit", name: str, level: float) -> "pd.DataFrame":
             "design is aliased or has empty cells. Compare the cells of the interaction instead."
         )
 
-    found = Coefficients(stats, contrasts)
+    found = Coefficients(stats, of_contrasts(contrasts))
+    others = dict.fromkeys(f for other in changing for f in other.factors if f not in term.factors)
+    for index, shares in _lacking_levels(fit, list(others), len(cells)):
+        means = rows_at(fit, codes | shares, changing)
+        found.replace(index, of_contrasts(means[later] - means[earlier]))
     compared = np.array([len(cells)])
     if stats.count and (stats.factor_of.size or not stats.estimable.all()):
         known = ~np.isnan(found.estimate)

@@ -58,7 +58,7 @@ def moderate(fit: Fit, trend: bool = False) -> Fit:
     fit
         A classical fit of many responses that are on one scale, such as log intensities.
     trend
-        Whether the prior variance follows each response's mean.
+        Whether the prior variance follows each response's plain mean, which ignores weights.
 
     Examples
     --------
@@ -93,11 +93,11 @@ def moderate(fit: Fit, trend: bool = False) -> Fit:
     bias = np.zeros(counts.size)
     bias[present] = digamma(halves[present]) - np.log(halves[present])
     logs = np.log(variances) - bias[df]
-    fitted, centre, rank = (
-        _trend(stats.mean, stats.mean[informs], logs)
-        if trend
-        else (logs.mean(), np.array([logs.mean()]), 1)
-    )
+    if trend:
+        mean = fit._source.plain_means() if fit._source else stats.mean
+        fitted, centre, rank = _trend(mean, mean[informs], logs)
+    else:
+        fitted, centre, rank = logs.mean(), np.array([logs.mean()]), 1
     sampling = counts[present] @ polygamma(1, halves[present]) / count
     excess = np.square(logs - fitted).sum() / (count - rank) - sampling if count > rank else 0.0
     if excess > 0:

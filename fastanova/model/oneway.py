@@ -49,7 +49,7 @@ def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
         Each row's group. Numbers are labels too. A row without one is left out.
     equal_var
         False gives the test of Welch (1951), which is undefined (NaN) where a group has
-        one row or no spread.
+        one row, or where two groups have no spread.
 
     Examples
     --------

@@ -47,6 +47,10 @@ class Part:
     def own(self) -> Flags:
         return (self.counts < self.rows.size) | (self.cell_weights is not None)
 
+    @property
+    def equally_weighted(self) -> bool:
+        return self.cell_weights is None and self.weights.min() == self.weights.max()
+
     def with_rows(self, index: NDArray[Any]) -> "Part":
         names = "rows", "x", "weights", "input_rows"
         return replace(self, **{name: getattr(self, name)[index] for name in names})

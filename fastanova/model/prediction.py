@@ -170,7 +170,8 @@ def at_rows(fit: "Fit", x: NDArray[Any], with_spreads: bool) -> tuple[Floats, Fl
     def fill(start: int, stop: int) -> None:
         rows = np.ones((stop - start, p))
         rows[:, fit._design.intercept :] = x[start:stop]
-        fill_estimates(stats, rows, solve(rows), means[start:stop], spreads[start:stop])
+        questions = hypothesis.of_contrasts(rows)
+        fill_estimates(stats, questions, solve(rows), means[start:stop], spreads[start:stop])
 
     tiling = by_cost(count, 20 + p * (3 + 0.05 * p), 256)
     if with_spreads and stats.deferred:  # in turn, so that the tiles share any refits

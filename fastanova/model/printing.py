@@ -165,7 +165,7 @@ def _counts(names: Sequence[str], tests: FTests, alpha: float) -> list[layouts.C
                 name,
                 span,
                 tested,
-                int(np.count_nonzero(p < alpha)),
+                int(np.count_nonzero(p <= alpha)),
                 np.nanmin(p) if tested else np.nan,
             )
         )

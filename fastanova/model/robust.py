@@ -1,4 +1,4 @@
-"""Warn where a robust test of several df rejects too often."""
+"""Warn where a robust test cannot be made, or rejects too often."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,22 @@ from .stats import Stats
 from .status import warn
 
 _ENOUGH_ROWS = 25  # HC3 then rejects about 6% at a nominal 5%, for ten groups
+
+
+def lone_row_note(stats: Stats) -> str:
+    """Why some robust results are NaN, if any are."""
+    if not stats.lone.size:
+        return ""
+    affected = stats.per_factor(np.count_nonzero(stats.lone, axis=(1, 2)) > 0) & (
+        stats.df_resid > 0
+    )
+    if not (count := np.count_nonzero(np.broadcast_to(affected, stats.count))):
+        return ""
+    who = "The fit has" if stats.count == 1 else f"{count:,} of {stats.count:,} responses have"
+    return (
+        f"{who} a row of leverage 1, such as a level's only row. No residual shows that row's "
+        "variance, so the robust results that rest on it are NaN (with HC2 and HC3, all are)."
+    )
 
 
 def _smallest_group(term: Term, stats: Stats, rows: Rows) -> float:

@@ -194,17 +194,38 @@ class Rows:
         map_ranges(add, by_cost(count, 2 * sample.typical_rows))
         return sums
 
-    def levels_present(self, factors: list[Variable]) -> list[Flags]:
-        """For each factor, (responses, levels): whether the response has rows at the level."""
-        if factors and not self.sample.in_memory:
-            slabs = [part.levels_present(factors) for part in self.in_slabs()]
-            return [np.concatenate(marks) for marks in zip(*slabs, strict=True)]
-        sources = self.verified() if factors else self.sources
-        present = [
-            np.zeros((sources.size, len(factor.labels)), dtype=np.bool_) for factor in factors
-        ]
-        for factor, marks in zip(factors, present, strict=True):
-            kernels.mark_levels(
-                self.sample.problems(), sources, self.sample.codes[factor.name], marks
-            )
-        return present
+    def plain_means(self) -> Floats:
+        """Each response's mean over the rows that it uses, whatever their weights."""
+        if not self.sample.weighted:
+            return self.stats.mean
+        if not self.sample.in_memory:
+            return np.concatenate([part.plain_means() for part in self.in_slabs()])
+        sources, problems, means = (
+            self.verified(),
+            self.sample.problems(),
+            np.empty(self.stats.count),
+        )
+        map_ranges(
+            lambda a, b: kernels.fill_plain_means(problems, sources[a:b], means[a:b]),
+            by_cost(sources.size, self.sample.typical_rows * (3 + self.sample.width)),
+        )
+        return means
+
+    def _levels_present(self, factors: list[Variable]) -> Flags:
+        """(responses, all the factors' levels): whether the response has rows at the level."""
+        if not self.sample.in_memory:
+            return np.concatenate([part._levels_present(factors) for part in self.in_slabs()])
+        sources, present = self.verified(), []
+        for factor in factors:
+            present.append(marks := np.zeros((sources.size, len(factor.labels)), dtype=np.bool_))
+            codes = self.sample.codes[factor.name]
+            kernels.mark_levels(self.sample.problems(), sources, codes, marks)
+        return np.hstack(present)
+
+    def by_levels_present(self, factors: list[Variable]) -> Iterator[tuple[Ints, dict[str, Flags]]]:
+        """The responses that have rows at the same levels, and those levels of each factor."""
+        patterns, which = np.unique(self._levels_present(factors), axis=0, return_inverse=True)
+        edges = np.cumsum([len(factor.labels) for factor in factors])[:-1]
+        for k, pattern in enumerate(patterns):
+            marks = zip(factors, np.split(pattern, edges), strict=True)
+            yield np.flatnonzero(which == k), {factor.name: x for factor, x in marks}

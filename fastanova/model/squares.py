@@ -1,7 +1,8 @@
 """Sums of squares and Wald statistics for terms, by type, for a whole batch."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +10,16 @@ import numpy as np
 from ..design.recoding import recode
 from ..design.terms import Design
 from ..kernels import hypothesis, wald
-from ..kernels.hypothesis import ADJUSTED, LATER, Questions
-from ..kernels.jit import Floats, Ints
+from ..kernels.hypothesis import ADJUSTED, LATER, OWN_CODING, Questions
+from ..kernels.jit import Flags, Floats, Ints
 from ..kernels.lanes import LANES
 from ..runtime.background import interruptibly
 from ..runtime.memory import output
 from ..runtime.tiles import by_cost, map_ranges, map_tiles
 from . import deferred
 from .rows import Rows
-from .stats import Stats
+from .stats import Stats, pick
 
-_OWN_CODING = np.zeros((0, 0))
 _QUESTIONS_A_PASS = 16
 _TYPES: dict[object, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
@@ -69,7 +69,7 @@ def in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums:
         owners = np.repeat(np.array([ADJUSTED, *range(terms)]), np.diff(bounds, prepend=0))
         return _answer(
             stats,
-            Questions(np.arange(owners.size)[None], owners[None], _OWN_CODING),
+            Questions(np.arange(owners.size)[None], owners[None], OWN_CODING),
             robust,
             values,
         )
@@ -86,10 +86,7 @@ def in_order(stats: Stats, bounds: Ints, intercept: bool, robust: bool) -> Sums:
 
 def of_hypothesis(stats: Stats, contrasts: Floats, robust: bool) -> Sums:
     """``contrasts`` are independent, and end with their values. NaN if they are not estimable."""
-    owners = np.zeros((1, len(contrasts)), dtype=np.int64)
-    return _answer(
-        stats, Questions(owners, owners, _OWN_CODING, contrasts), robust, output(1, stats.count)
-    )
+    return _answer(stats, hypothesis.of_contrasts(contrasts), robust, output(1, stats.count))
 
 
 def overall(stats: Stats, design: Design, robust: bool) -> Sums:
@@ -97,8 +94,21 @@ def overall(stats: Stats, design: Design, robust: bool) -> Sums:
     p = design.width
     if design.intercept or not stats.factors.kept[:, -1].any():
         return in_order(stats, np.array([int(design.intercept), p]), design.intercept, robust)
-    question = Questions(np.array([[p, *range(p)]]), np.array([[ADJUSTED] + [0] * p]), _OWN_CODING)
+    question = Questions(np.array([[p, *range(p)]]), np.array([[ADJUSTED] + [0] * p]), OWN_CODING)
     return _answer(stats, question, robust, output(1, stats.count))
+
+
+def entering_last(
+    positions: Sequence[int], later: Sequence[Sequence[int]], coding: Floats, bounds: Ints
+) -> Questions:
+    """Ask what each of these terms adds to all the others but its ``later`` ones."""
+    owners = np.full((len(positions), bounds[-1]), ADJUSTED)
+    for row, (term, others) in enumerate(zip(positions, later, strict=True)):
+        for other in others:
+            owners[row, bounds[other] : bounds[other + 1]] = LATER
+        owners[row, bounds[term] : bounds[term + 1]] = row
+    order = np.argsort(np.where(owners == LATER, len(owners), owners), axis=1, kind="stable")
+    return Questions(order, np.take_along_axis(owners, order, axis=1), coding)
 
 
 def _each_last(
@@ -109,73 +119,48 @@ def _each_last(
     coding: Floats,
     bounds: Ints,
 ) -> Sums:
-    """What each of these terms adds to all the others but its ``later`` ones."""
     values = output(len(positions), stats.count)
     df = np.zeros((len(positions), stats.count if stats.factor_of.size else 1), dtype=np.int64)
     for start in range(0, len(positions), _QUESTIONS_A_PASS):
         part = slice(start, start + _QUESTIONS_A_PASS)
-        owners = np.full((len(positions[part]), bounds[-1]), ADJUSTED)
-        for row, (term, others) in enumerate(zip(positions[part], later[part], strict=True)):
-            for other in others:
-                owners[row, bounds[other] : bounds[other + 1]] = LATER
-            owners[row, bounds[term] : bounds[term + 1]] = row
-        order = np.argsort(np.where(owners == LATER, len(owners), owners), axis=1, kind="stable")
-        questions = Questions(order, np.take_along_axis(owners, order, axis=1), coding)
+        questions = entering_last(positions[part], later[part], coding, bounds)
         df[part] = _answer(stats, questions, robust, values[part]).df
     return Sums(values, df)
 
 
-def _mend_lost_levels(
-    sums: Sums,
-    stats: Stats,
-    design: Design,
-    rows: Rows | None,
-    positions: Sequence[int],
-    later: Sequence[list[int]],
-    robust: bool,
-    third: bool,
-) -> Sums:
-    """Give responses that lack whole levels the coding that their lone fits would have.
+def lone_codings(
+    stats: Stats, design: Design, rows: Rows | None, kind: int
+) -> Iterator[tuple[Ints, tuple[Floats, Ints] | None]]:
+    """The responses that lack whole levels, with the coding that their lone fits would have.
 
-    Type III is undefined for those that have lost more rank than their levels explain.
+    It is None where the test is undefined, as type III is for a response that has lost more rank
+    than its levels explain.
     """
+    third = kind == 3
+    if not (third or (kind == 2 and not design.intercept and _coding_matters(design))):
+        return
     lost = np.flatnonzero(np.broadcast_to(stats.rank, stats.count) < stats.estimable.sum())
     if not lost.size:
-        return sums
-    values, df = sums.values, np.broadcast_to(sums.df, sums.values.shape).copy()
-    factors = [variable for variable in design.variables if variable.is_factor and rows]
-    short = stats.take(lost)
-    present = rows.take(lost).levels_present(factors) if rows else []
-    counts = {
-        factor.name: marks.sum(axis=1) for factor, marks in zip(factors, present, strict=True)
-    }
-    expected = np.full(lost.size, int(design.intercept))
-    for term in design.terms:
-        sizes = [
-            counts.get(v.name, len(v.labels)) - skip
-            for v, skip in zip(term.variables, term.skips, strict=True)
-        ]
-        expected += np.prod(np.broadcast_arrays(*sizes), axis=0)
-    defined = expected == short.rank if third else short.n > np.zeros(lost.size)
-    values[:, lost[~defined]] = np.nan
-    if not (factors and _coding_matters(design)):
-        return Sums(values, df)
-    patterns, members = np.unique(np.hstack(present)[defined], axis=0, return_inverse=True)
-    edges = np.cumsum([len(factor.labels) for factor in factors])[:-1]
-    for k, pattern in enumerate(patterns):
-        index = lost[defined][members.ravel() == k]
-        levels = {
-            f.name: np.flatnonzero(marks).tolist()
-            for f, marks in zip(factors, np.split(pattern, edges), strict=True)
-        }
-        recoded = recode(design, levels, sum_to_zero=third)
-        if recoded is None:
-            values[:, index] = np.nan
-        else:
-            values[:, index], df[:, index] = _each_last(
-                stats.take(index), positions, later, robust, *recoded
+        return
+    factors = [variable for variable in design.variables if variable.is_factor]
+    patterns: Iterable[tuple[Ints, dict[str, Flags]]] = [(np.arange(lost.size), {})]
+    if rows and factors:
+        patterns = rows.take(lost).by_levels_present(factors)
+    for members, present in patterns:
+        index = lost[members]
+        levels = {name: np.flatnonzero(marks).tolist() for name, marks in present.items()}
+        columns = design.intercept + sum(
+            math.prod(
+                len(levels.get(v.name, v.labels)) - skip
+                for v, skip in zip(term.variables, term.skips, strict=True)
             )
-    return Sums(values, df)
+            for term in design.terms
+        )
+        rank, n = pick(stats.rank, index), np.broadcast_to(stats.n, stats.count)[index]
+        defined = (n > 0) & ((rank == columns) | (not third))
+        yield index[~defined], None
+        if defined.any() and levels and _coding_matters(design):
+            yield index[defined], recode(design, levels, sum_to_zero=third)
 
 
 def _coding_matters(design: Design) -> bool:
@@ -184,17 +169,47 @@ def _coding_matters(design: Design) -> bool:
     )
 
 
+def coding_for(design: Design, kind: int) -> tuple[Floats, Ints]:
+    """The columns that a type's tests use, as in `recode`. Type III's factors sum to zero."""
+    if kind != 3 or not _coding_matters(design):
+        return OWN_CODING, design.bounds
+    if (recoded := recode(design, {}, sum_to_zero=True)) is None:
+        raise ValueError(
+            "type III tests are undefined because this model changes with the coding of its "
+            "factors. Add the lower-order terms of its interactions, or use type=2."
+        )
+    return recoded
+
+
+def _adjusted(
+    stats: Stats,
+    design: Design,
+    rows: Rows | None,
+    positions: Sequence[int],
+    kind: int,
+    robust: bool,
+) -> Sums:
+    """Type II or III."""
+    later = [design.containing(term) if kind == 2 else [] for term in positions]
+    values, df = _each_last(stats, positions, later, robust, *coding_for(design, kind))
+    for index, recoded in lone_codings(stats, design, rows, kind):
+        if recoded is None:
+            values[:, index] = np.nan
+        else:
+            df = df if df.shape == values.shape else df.repeat(stats.count, axis=1)
+            values[:, index], df[:, index] = _each_last(
+                stats.take(index), positions, later, robust, *recoded
+            )
+    return Sums(values, df)
+
+
 def type_two(
     stats: Stats, design: Design, rows: Rows | None, positions: Sequence[int], robust: bool
 ) -> Sums:
-    later = [design.containing(term) for term in positions]
     last = len(design.terms) - 1
     if design.intercept and list(positions) == [last]:  # it is adjusted for all, as in type I
         return in_order(stats, design.bounds[last:], True, robust)
-    sums = _each_last(stats, positions, later, robust, _OWN_CODING, design.bounds)
-    if design.intercept or not _coding_matters(design):
-        return sums
-    return _mend_lost_levels(sums, stats, design, rows, positions, later, robust, third=False)
+    return _adjusted(stats, design, rows, positions, 2, robust)
 
 
 def _why_aliased(stats: Stats, design: Design, rows: Rows | None) -> str:
@@ -223,21 +238,7 @@ def _type_three(stats: Stats, design: Design, rows: Rows | None, robust: bool) -
         raise ValueError(
             f"type III tests are undefined because {_why_aliased(stats, design, rows)}. Use type=2."
         )
-    recoded = (
-        recode(design, {}, sum_to_zero=True)
-        if _coding_matters(design)
-        else (_OWN_CODING, design.bounds)
-    )
-    if recoded is None:
-        raise ValueError(
-            "type III tests are undefined because this model changes with the coding of its "
-            "factors. "
-            "Add the lower-order terms of its interactions, or use type=2."
-        )
-    positions = range(len(design.terms))
-    later: list[list[int]] = [[] for _ in positions]
-    sums = _each_last(stats, positions, later, robust, *recoded)
-    return _mend_lost_levels(sums, stats, design, rows, positions, later, robust, third=True)
+    return _adjusted(stats, design, rows, range(len(design.terms)), 3, robust)
 
 
 def of_type(kind: int | str) -> int:

@@ -76,7 +76,8 @@ class Stats:
     factor 0 and no update. ``refined[refined_of]`` are coefficients found in extra
     precision. ``meat[meat_of]`` is the lower root of the effects' robust covariance, over
     ``unit``; where ``meat_of`` is negative it is ``deferred``. Triangle k is
-    ``[k // w, :, k % w]`` of an array whose last axis is w long.
+    ``[k // w, :, k % w]`` of an array whose last axis is w long. If a robust fit has rows of
+    leverage 1, whose variance no residual shows, ``lone`` has each factor's projector onto them.
 
     ``estimable`` marks the columns that the batch as a whole keeps.
     """
@@ -96,6 +97,7 @@ class Stats:
     updates: Floats = field(default_factory=no_triangles)
     refined: Floats = field(default_factory=_no_rows)
     meat: Floats = field(default_factory=no_triangles)
+    lone: Floats = field(default_factory=no_triangles)
     deferred: Deferred | None = None
     moderation: Moderation | None = None
 
@@ -213,6 +215,7 @@ class Stats:
             self.update_of,
             self.meat if robust else no_triangles(),
             self.meat_of if robust else _no_slots(),
+            self.lone,
         )
 
     def take(self, index: Ints) -> "Stats":
@@ -256,6 +259,14 @@ def _joined(arrays: Sequence[Floats]) -> Floats:
     return np.concatenate([array for array in arrays if array.size] or arrays[:1])
 
 
+def _joined_lone(parts: Sequence[Stats]) -> Floats:
+    if not any(part.lone.size for part in parts):
+        return no_triangles()
+    p = len(parts[0].effects)
+    lone = [x.lone if x.lone.size else np.zeros((len(x.factors.kept), p, p)) for x in parts]
+    return np.concatenate([lone[0][:1], *(own[1:] for own in lone)])
+
+
 def concatenate(parts: Sequence[Stats]) -> Stats:
     """Join batches of one model."""
     if len(parts) == 1:
@@ -287,5 +298,6 @@ def concatenate(parts: Sequence[Stats]) -> Stats:
         updates=_joined([part.updates for part in parts]),
         refined=_joined([part.refined for part in parts]),
         meat=_joined([part.meat for part in parts]),
+        lone=_joined_lone(parts),
         deferred=deferred[0].of(np.concatenate(copies)) if deferred else None,
     )

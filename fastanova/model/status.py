@@ -92,6 +92,7 @@ def warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=level)
 
 
-def warn_of(status: NDArray[np.uint8]) -> None:
-    if counts := describe(status):
-        warn(f"{counts}. What is undefined is NaN; see .status.")
+def warn_of(status: NDArray[np.uint8], also: str = "") -> None:
+    counts = describe(status)
+    if message := (counts and f"{counts}. What is undefined is NaN; see .status. ") + also:
+        warn(message.rstrip())

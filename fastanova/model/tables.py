@@ -11,7 +11,7 @@ from ..design.arguments import require_probability
 from ..design.terms import RESIDUALS, TOTAL
 from ..kernels.jit import Floats
 from ..report.document import Displayed, Document
-from ..report.frames import long_frame
+from ..report.frames import long_frame, text_column
 from ..runtime.caching import cached_property
 from . import discoveries, multiplicity, printing
 from .axis import Axis
@@ -86,6 +86,12 @@ class FResults(Displayed):
 class Test(FResults):
     """One F test for each response.
 
+    Attributes
+    ----------
+    term : str
+    contrast : str or None
+        For a term with a factor, which levels the estimates compare, such as ``"case - control"``.
+
     Examples
     --------
     >>> y = np.array([[1, 5], [2, 3], [4, 6], [8, 4], [9, 5]])
@@ -106,10 +112,15 @@ class Test(FResults):
         status: NDArray[np.uint8],
         estimates: Callable[[], dict[str, Floats]] = dict,
         title: str = "F test",
+        contrast: str | None = None,
     ) -> None:
-        self.term, self._title = term, title
+        self.term, self.contrast, self._title = term, contrast, title
         self._tests, self._axis = tests, axis
-        self._mean, self._status, self._estimates = mean, status, estimates
+        self._mean, self._status, self._find_estimates = mean, status, estimates
+
+    @cached_property
+    def _estimates(self) -> dict[str, Floats]:
+        return self._find_estimates()
 
     def _public(self, values: NDArray[Any]) -> Any:
         return self._axis.public(values[0])
@@ -120,14 +131,13 @@ class Test(FResults):
         return self._axis.public(self._status)
 
     def _estimated(self, name: str) -> Floats:
-        found = self._estimates()
-        if name not in found:
+        if name not in self._estimates:
             raise AttributeError("only a test of one coefficient or contrast has an estimate")
-        return found[name]
+        return self._estimates[name]
 
     @property
     def estimate(self) -> Any:
-        """For a test of one coefficient or contrast, its estimate."""
+        """For a test of one column or contrast, the estimate of what is tested."""
         return self._axis.public(self._estimated("estimate"))
 
     @property
@@ -145,12 +155,19 @@ class Test(FResults):
         array([0.32, 6.68])
         """
         half = self._estimated("std_error") * critical_t(level, self._tests.df_resid)
+        half[np.isnan(self._tests.ratio[0])] = np.nan
         estimate = self._estimated("estimate")
         return self._axis.public(estimate - half), self._axis.public(estimate + half)
 
     def _columns(self, adjust: str | None) -> dict[str, NDArray[Any]]:
         dfs = {"df": self._tests.df, "df_resid": self._tests.df_resid}
-        return {"mean": self._mean, **self._estimates(), **dfs, **self._test_columns(adjust)}
+        return {"mean": self._mean, **self._estimates, **dfs, **self._test_columns(adjust)}
+
+    def _frame(self, labels: NDArray[Any], columns: dict[str, NDArray[Any]]) -> "pd.DataFrame":
+        frame = long_frame(labels, None, columns)
+        if self.contrast is not None and "estimate" in columns:  # several name their own levels
+            frame["contrast"] = text_column([self.contrast], len(frame))
+        return frame
 
     def to_frame(self, adjust: str | None = None) -> "pd.DataFrame":
         """A row for each response. ``adjust`` is a method of `fastanova.adjust`.
@@ -163,7 +180,7 @@ class Test(FResults):
         0         0       0.168
         1         1       0.032
         """
-        return long_frame(self._axis.labels, None, self._columns(adjust))
+        return self._frame(self._axis.labels, self._columns(adjust))
 
     def top(self, k: int = 10, adjust: str | None = "bh") -> "pd.DataFrame":
         """The ``k`` most significant rows of `to_frame`, adjusted over all the responses.
@@ -185,7 +202,7 @@ class Test(FResults):
         if adjust is not None:
             adjusted = multiplicity.adjust_sorted(ranked, adjust, ranked.size)
             columns["p_adjusted"] = adjusted[np.searchsorted(ranked, p[best])]
-        return long_frame(self._axis.labels[best], None, columns).set_axis(best)
+        return self._frame(self._axis.labels[best], columns).set_axis(best)
 
     def plot(self, kind: str = "histogram", ax: Any = None) -> Any:
         """Draw a batch's p-values, and return the axes.
@@ -204,14 +221,16 @@ class Test(FResults):
         >>> fit.test("x1").plot("volcano").get_xlabel()
         'estimate'
         """
-        estimate = self._estimates().get("estimate") if kind == "volcano" else None
-        return discoveries.plot(kind, self._tests.neg_log10_p[0], estimate, None, ax)
+        estimate = self._estimates.get("estimate") if kind == "volcano" else None
+        return discoveries.plot(kind, self._tests.neg_log10_p[0], estimate, None, ax, self.contrast)
 
     def _document(self) -> Document:
         notes = []
-        if self._axis.count == 1 and "conf_low" in (found := self._estimates()):
-            estimate, se, low, high = (f"{values[0]:.6g}" for values in found.values())
-            notes = [f"Estimate {estimate}, standard error {se}, 95% interval {low} to {high}."]
+        if self._axis.count == 1 and "estimate" in self._estimates:
+            values = np.ravel([self.estimate, self.se, *self.confint()])
+            estimate, se, low, high = (f"{value:.6g}" for value in values)
+            what = "Estimate" if self.contrast is None else f"Estimate of {self.contrast}:"
+            notes = [f"{what} {estimate}, standard error {se}, 95% interval {low} to {high}."]
         return printing.f_table(
             self._title, [self.term], self._tests, self._axis, self._status, 0.05, notes
         )
@@ -271,11 +290,8 @@ class AnovaTable(FResults):
             raise TypeError(
                 "index a table by a term's name; for response j's table use fit[j].anova()"
             )
-        design = self._fit._design
-        row = design.find(term)
-        return self._fit._test(
-            design.term_names[row], self._tested, row, range(*design.bounds[row : row + 2])
-        )
+        row = self._fit._design.find(term)
+        return self._fit._test(self._tested, row, row, self.type)
 
     def to_frame(self, adjust: str | None = None, residuals: bool = False) -> "pd.DataFrame":
         """A row for each response and term.

@@ -271,7 +271,7 @@ def count_table(
         for count in counts
     ]
     more = [f"... and {total - len(counts):,} more terms"] * (total > len(counts))
-    grid = _roomy(["", "Df", "Tested", f"p < {alpha:g}", "Share", "Least p"], rows)
+    grid = _roomy(["", "Df", "Tested", f"p <= {alpha:g}", "Share", "Least p"], rows)
     return Document(*heading, "", grid, *more, "", *footer)
 
 

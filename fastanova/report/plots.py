@@ -65,7 +65,7 @@ def _draw_curves(ax: Any, curves: Sequence[Curve], x: str, y: str, legend: bool 
             zorder=1,
         )
     ax.set(xlabel=plain(x), ylabel=plain(y))
-    if legend and len(curves) > 1:
+    if legend and any(curve.label for curve in curves):
         ax.legend(
             handles, [plain(curve.label) for curve in curves], fontsize="small", frameon=False
         )
@@ -123,7 +123,7 @@ def p_quantiles(expected: Any, observed: Any, band: Sequence[Any], ax: Any) -> A
     return ax
 
 
-def volcano(estimate: Any, strength: Any, found: Any, rate: float, ax: Any) -> Any:
+def volcano(estimate: Any, name: str, strength: Any, found: Any, rate: float, ax: Any) -> Any:
     [ax] = axes_for(ax, 1)
     height, label = (
         _within_view(strength),
@@ -132,7 +132,7 @@ def volcano(estimate: Any, strength: Any, found: Any, rate: float, ax: Any) -> A
     style = {"markersize": 3, "rasterized": True}
     ax.plot(estimate[~found], height[~found], ".", color="0.65", **style)
     ax.plot(estimate[found], height[found], ".", color="C3", label=label, **style)
-    ax.set(xlabel="estimate", ylabel="−log10 p")
+    ax.set(xlabel=plain(name), ylabel="−log10 p")
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), markerscale=3)
     return ax
 

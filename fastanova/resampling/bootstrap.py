@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 from itertools import chain
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..design.arguments import as_flag, require_choice, require_probability
 from ..kernels.intervals import FAILED, HIGH, LOW, MEAN, SPREAD
-from ..kernels.jit import Floats, Ints
+from ..kernels.jit import Floats
 from ..kernels.refits import PAIRS, RESIDUAL, WILD
 from ..kernels.results import NO_RESIDUAL_DF, NON_FINITE
 from ..model.fit import Fit
 from ..model.ftests import quiet
 from ..model.parts import Part, parts_of
+from ..model.status import warn
 from ..report import layouts, plots
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
@@ -24,13 +24,13 @@ from ..runtime.progress import progress_over
 from ..runtime.seeds import root_key
 from ..runtime.slabs import slab_width
 from .inputs import read_labels, read_resamples, require_fit
-from .refitting import Options, Refitter, Summaries
+from .refitting import STRETCHED, Options, Refitter, Summaries
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SCHEMES = {"pairs": PAIRS, "residual": RESIDUAL, "wild": WILD}
-INTERVALS = ("percentile", "basic", "bca", "studentized")
+INTERVALS = (STRETCHED, "percentile", "basic", "bca", "studentized")
 _EXTRA_NAMES = ("sigma2", "r2")
 BIAS = MEAN  # its row of the summaries, once the estimate is taken off
 
@@ -58,9 +58,9 @@ class Bootstrap(Displayed):
     (['(Intercept)', 'x1', 'sigma2', 'r2'], 0.9, 1.1)
     """
 
-    def __init__(self, fit: Fit, scheme: str, options: Options, level: float, keep: bool) -> None:
+    def __init__(self, fit: Fit, scheme: str, options: Options, keep: bool) -> None:
         self.names = [*fit.coef_names, *_EXTRA_NAMES]
-        self.scheme, self.interval, self.level = scheme, options.interval, level
+        self.scheme, self.interval, self.level = scheme, options.interval, options.level
         self.n_resamples = options.resamples
         self._fit, self._axis, self._options = fit, fit._axis, options
         self._estimate = np.vstack([fit._coefficients.estimate, fit._sigma2, fit._model.explained])
@@ -68,6 +68,7 @@ class Bootstrap(Displayed):
         self._summaries[FAILED] = 0
         shape = len(self.names), options.resamples, fit._axis.count
         self._draws = np.full(shape, np.nan) if keep else None
+        self._unseen = np.zeros(self._estimate.shape, dtype=np.bool_)
         usable = fit._stats.status & (NON_FINITE | NO_RESIDUAL_DF) == 0
         for part in progress_over(list(parts_of(fit._rows))):
             if usable[part.positions].any():
@@ -87,9 +88,10 @@ class Bootstrap(Displayed):
                 executors.spread(_run_piece, (size, keep), pieces, len(bounds))
             )
         for block in blocks:
-            self._save(*block)
+            self._save(block)
 
-    def _save(self, positions: Ints, out: Floats, scales: Floats, draws: Floats) -> None:
+    def _save(self, block: Summaries) -> None:
+        positions, out, scales, unseen, stretch, draws = block
         names, estimate = len(self.names), self._estimate[:, positions]
         with quiet():
             scales = np.where(np.isnan(estimate), np.nan, scales)
@@ -99,6 +101,8 @@ class Bootstrap(Displayed):
             failed = out[FAILED, :names]
             if self.interval == "basic":
                 ends = 2 * estimate - ends[::-1]
+            elif self.interval == STRETCHED:
+                ends[:, :-2] = estimate[:-2] + (ends[:, :-2] - estimate[:-2]) * stretch
             elif self.interval == "studentized":
                 se = self._fit._coefficients.se[:, positions]
                 ends[:, :-2] = (
@@ -112,11 +116,28 @@ class Bootstrap(Displayed):
             self._summaries[BIAS][:, positions] = out[MEAN, :names] * scales + (origins - estimate)
             self._summaries[SPREAD][:, positions] = out[SPREAD, :names] * scales
             self._summaries[LOW:, :, positions] = ends
+            self._unseen[:, positions] = unseen = unseen & ~np.isnan(estimate)
+            known = self._summaries[SPREAD:, :, positions]
+            self._summaries[SPREAD:, :, positions] = np.where(unseen, np.nan, known)
             if self._draws is not None:
                 drawn = names - 2 * (self.scheme == "wild")
                 found = draws[:, :drawn].transpose(1, 2, 0)
                 values = origins[:drawn, None] + found * scales[:drawn, None]
                 self._draws[:drawn, :, positions] = values
+
+    def _warn_of_unseen(self) -> None:
+        names = [name for name, row in zip(self.names, self._unseen, strict=True) if row.any()]
+        if not names:
+            return
+        unit = "row" if self._options.cluster is None else "cluster"
+        count = np.count_nonzero(self._unseen.any(axis=0))
+        warn(
+            f"the standard error and limits of {', '.join(names[:5])}{', ...' * (len(names) > 5)} "
+            f"are NaN{f' for {count:,} response(s)' * (self._axis.count > 1)}. They rest on one "
+            f"{unit} that the model fits exactly, such as a level's only {unit}"
+            f"{f', or on a stratum of one {unit}' * (self._options.strata is not None)}, and "
+            "resampling cannot show how that varies."
+        )
 
     @property
     def responses(self) -> Any:
@@ -192,7 +213,7 @@ class Bootstrap(Displayed):
         row, source, place = self.names.index(name), self, position
         if self._draws is None:  # the seed gives the same ones again
             fit = self._fit if self._axis.single else self._fit[position]
-            source, place = Bootstrap(fit, self.scheme, self._options, self.level, True), 0
+            source, place = Bootstrap(fit, self.scheme, self._options, True), 0
         assert source._draws is not None
         ends, note = self._summaries[LOW:, row, position], f"{100 * self.level:g}% {self.interval}"
         estimate = self._estimate[row, position]
@@ -215,7 +236,7 @@ def bootstrap(
     fit: Fit,
     scheme: str = "pairs",
     n_resamples: int = 9999,
-    interval: str = "bca",
+    interval: str = STRETCHED,
     level: float = 0.95,
     rng: Any = None,
     *,
@@ -235,8 +256,9 @@ def bootstrap(
     n_resamples
         How many to draw.
     interval
-        ``"percentile"``, ``"basic"``, ``"bca"``, or for the coefficients only ``"studentized"``,
-        by the fit's own ``cov``.
+        ``"stretched"`` is BCa, widened for the coefficients so that it holds in small samples. The
+        textbook's are ``"percentile"``, ``"basic"``, ``"bca"``, and for the coefficients only
+        ``"studentized"``, by the fit's own ``cov``.
     level
         The confidence level.
     rng
@@ -284,9 +306,11 @@ def bootstrap(
         fit._stats.estimable,
         resamples,
         interval,
-        -NormalDist().inv_cdf((1 - level) / 2),
+        level,
         read_labels(fit, strata, "strata"),
         clusters,
         root_key(rng),
     )
-    return Bootstrap(fit, scheme, options, level, keep)
+    result = Bootstrap(fit, scheme, options, keep)
+    result._warn_of_unseen()
+    return result

@@ -7,6 +7,7 @@ import numpy as np
 from ..design.arguments import as_count
 from ..design.inputs import as_categories, as_column
 from ..design.libraries import require_index
+from ..design.sample import Sample
 from ..kernels.jit import Ints, Slots
 from ..model.fit import Fit
 from ..model.parts import Part
@@ -29,6 +30,12 @@ def read_resamples(n_resamples: Any) -> int:
     return count
 
 
+def in_input_order(sample: Sample, codes: Slots) -> Slots:
+    placed = np.full(sample.input_rows, -1, dtype=np.int32)
+    placed[slice(None) if sample.order is None else sample.order] = codes
+    return placed
+
+
 def read_labels(fit: Fit, labels: Any, what: str) -> Slots | None:
     """A code for each row of the input, from a column of labels or the name of a factor."""
     if labels is None:
@@ -41,9 +48,7 @@ def read_labels(fit: Fit, labels: Any, what: str) -> Slots | None:
                 f"{what}={labels!r} names no factor of the model; pass the column itself, "
                 f"as in {what}=data[{labels!r}]"
             )
-        placed = np.full(sample.input_rows, -1, dtype=np.int32)
-        placed[slice(None) if sample.order is None else sample.order] = codes
-        return placed
+        return in_input_order(sample, codes)
     codes = as_categories(as_column(labels, what)).codes
     if codes.size != sample.input_rows:
         raise ValueError(

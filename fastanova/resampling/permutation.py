@@ -12,21 +12,24 @@ from ..model.fit import Fit
 from ..model.fitting import COVARIANCES
 from ..model.ftests import FTests, quiet
 from ..model.parts import Part, parts_of
-from ..model.status import silenced
+from ..model.replicates import row_codes
+from ..model.status import silenced, warn
 from ..report import layouts, plots
 from ..report.document import Displayed, Document
 from ..report.frames import long_frame
 from ..runtime.memory import require_memory
 from ..runtime.progress import progress_over
 from ..runtime.seeds import root_key
-from . import shuffling
-from .inputs import codes_in, read_labels, read_resamples, require_fit, run_bounds
+from . import exchange
+from .exchange import Exchange
+from .inputs import codes_in, in_input_order, read_labels, read_resamples, require_fit, run_bounds
 from .shuffling import Shuffler
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _NO_SHARES = np.zeros(0)
+_USUAL_LEVEL = 0.05
 
 
 def _columns(design: Design, term: str) -> tuple[Ints, int, int]:
@@ -41,12 +44,17 @@ def _columns(design: Design, term: str) -> tuple[Ints, int, int]:
     return np.argsort(roles, kind="stable"), int((roles < 1).sum()), int((roles < 2).sum())
 
 
-def _holds_the_mean(design: Design, name: str) -> bool:
-    """Permuting cannot move the mean, so a term that stands for it is tested by sign flips."""
-    if name == INTERCEPT or design.intercept:
-        return name == INTERCEPT
-    term = design.terms[design.find(name)]
-    return len(term.factors) == len(term.variables) and not any(term.skips)
+def _blocks_in_the_model(fit: Fit, adjusted: Ints) -> Slots:
+    """The cells of the finest term of factors that is adjusted for, or else a block a row."""
+    design, sample = fit._design, fit._rows.sample
+    cells = [
+        row_codes(np.column_stack([sample.codes[factor.name] for factor in term.factors]))
+        for term, start in zip(design.terms, design.bounds, strict=False)
+        if term.width and len(term.factors) == len(term.variables) and start in adjusted
+    ]
+    if not cells:
+        return np.arange(sample.input_rows, dtype=np.int32)
+    return in_input_order(sample, max(cells, key=np.max))
 
 
 class PermutationTest(Displayed):
@@ -77,11 +85,10 @@ class PermutationTest(Displayed):
                 else fit.test(fit._design.term_names[fit._design.find(term)])
             )
         self.term = term if test is None else test.term
-        self._flips = _holds_the_mean(fit._design, self.term)
         self._tests: FTests = fit._coefficients.tests.row(0) if test is None else test._tests
         ratio, count = self._tests.ratio[0], self._axis.count
         df, df_resid = (np.full(count, x) for x in (self._tests.df[0], self._tests.df_resid))
-        tested = np.flatnonzero(~np.isnan(ratio))
+        tested = ~np.isnan(ratio)
         with quiet():
             shares = 1 / (1 + 1 / ratio)
         columns, first, last = _columns(fit._design, self.term)
@@ -93,21 +100,67 @@ class PermutationTest(Displayed):
         parts = [
             self._shuffler.prepared(part.with_responses(chosen))
             for part in parts_of(fit._rows)
-            if (chosen := ~np.isnan(ratio[part.positions])).any()
+            if (chosen := tested[part.positions]).any()
         ]
+        self._exchange = self._choose_exchange(parts)
+        if blocks is None and self._exchange.flips:
+            self._blocks = _blocks_in_the_model(fit, columns[:first])
+        if self._exchange is Exchange.BLOCKS:
+            parts = self._with_whole_blocks(parts)
         if parts:
+            tested = np.sort(np.concatenate([part.positions for part in parts]))
             self._run(parts, tested[np.argsort(self._tests.neg_log10_p[0, tested], kind="stable")])
+        least = (1 + self._exchange.flips) / self.n_resamples  # flipping every sign changes no F
+        if blocks is not None and self.exact and least > _USUAL_LEVEL:
+            warn(
+                f"the blocks allow only {self.n_resamples} {self._exchange.value}, so no p-value "
+                f"can be below {min(least, 1):.2g}"
+                + ". If they are fixed batches, add them to the model."
+                * (self._exchange is Exchange.BLOCK_SIGNS)
+            )
 
     def _blocks_of(self, part: Part) -> Ints:
-        if self._flips and self._blocks is None:
-            return np.arange(part.rows.size)
         return codes_in(part, self._blocks, "blocks")
 
-    def _enumerated(self, part: Part, by_gaps: bool = True) -> tuple[Part, Arrangements] | None:
-        return shuffling.enumerated(part, self._blocks_of(part), self._flips, self._most, by_gaps)
+    def _choose_exchange(self, parts: list[Part]) -> Exchange:
+        question, df = self._shuffler.question, self._shuffler.df
+        chosen = {
+            exchange.choose(
+                part,
+                question,
+                None if self._blocks is None else self._blocks_of(part),
+                int(df[part.positions].max()),
+                self.term,
+            )
+            for part in parts
+        }
+        if Exchange.BLOCKS in chosen and len(chosen) > 1:
+            raise ValueError(
+                f"{self.term!r} is constant within the blocks of only some of the fits; test those "
+                "apart from the others"
+            )
+        return max(chosen, key=list(Exchange).index, default=Exchange.ROWS)  # the safest for all
+
+    def _with_whole_blocks(self, parts: list[Part]) -> list[Part]:
+        broken = [exchange.has_broken_block(part, self._blocks_of(part)) for part in parts]
+        whole = [x.with_responses(~some) for x, some in zip(parts, broken, strict=True)]
+        whole = [part for part in whole if part.positions.size]
+        if count := sum(map(np.count_nonzero, broken)):
+            problem = (
+                f"{self.term!r} is constant within blocks, so whole blocks must change places, but "
+                f"{count:,} response(s) lack part of a block"
+            )
+            if not whole:
+                raise ValueError(f"{problem}. {exchange.REMEDY}")
+            warn(f"{problem}. Their p-values are NaN. {exchange.REMEDY}")
+        return whole
+
+    def _enumerated(self, part: Part, with_gaps: bool = True) -> tuple[Part, Arrangements] | None:
+        blocks = self._blocks_of(part)
+        return exchange.enumerated(part, blocks, self._exchange, self._most, with_gaps)
 
     def _drawn(self, part: Part) -> tuple[Part, Arrangements]:
-        return shuffling.drawn(part, self._blocks_of(part), self._flips)
+        return exchange.drawn(part, self._blocks_of(part), self._exchange)
 
     def _shares_beating(self, plans: list[tuple[Part, Arrangements]], order: Ints) -> Floats:
         """The own and the step-down p-values of the responses in ``order``, the weakest first."""
@@ -141,17 +194,9 @@ class PermutationTest(Displayed):
 
     def _enumerated_apart(self, part: Part) -> list[tuple[Part, Arrangements]]:
         """Where only the gaps of different responses make too many, each pattern has its own."""
-        if self._enumerated(part, by_gaps=False) is None:
+        if self._enumerated(part, with_gaps=False) is None:
             return []
-        pieces = [part]
-        if part.cell_weights is None and part.own.any():
-            patterns, groups = np.unique(shuffling.gap_patterns(part), axis=1, return_inverse=True)
-            pieces = [part.with_responses(~part.own)] + [
-                part.with_responses(np.flatnonzero(part.own)[groups.ravel() == k]).with_rows(rows)
-                for k, rows in enumerate(patterns.T)
-            ]
-        plans = (self._enumerated(piece) for piece in pieces if piece.positions.size)
-        return [plan for plan in plans if plan is not None]
+        return [plan for plan in map(self._enumerated, exchange.by_gaps(part)) if plan is not None]
 
     @property
     def responses(self) -> Any:
@@ -218,8 +263,7 @@ class PermutationTest(Displayed):
         return plots.resampled(draws, f"F of {self.term}", statistic, note, None, ax)
 
     def _document(self) -> Document:
-        kind = "sign flips" if self._flips else "permutations"
-        count = f"{'all ' * self.exact}{self.n_resamples:,} {kind}"
+        count = f"{'all ' * self.exact}{self.n_resamples:,} {self._exchange.value}"
         heading = f"Test of {self.term} by {count}{', or all where there are fewer' * self._apart}"
         order = np.lexsort((-self._tests.neg_log10_p[0], self._p_fwer))
         columns = {"response": self._axis.labels} | self._frame_columns()
@@ -232,10 +276,11 @@ class PermutationTest(Displayed):
 def permutation_test(
     fit: Fit, term: str, n_resamples: int = 9999, blocks: Any = None, rng: Any = None
 ) -> PermutationTest:
-    """Test a term by permuting the residuals of the model without it. Responses share each one.
+    """Test a term by rearranging the null model's residuals, in the same way for every response.
 
-    The statistic is that of ``fit.test(term)``, by the fit's own ``cov``. If there are no more
-    than ``n_resamples`` distinct arrangements, all are used.
+    The statistic is that of ``fit.test(term)``. Residuals are permuted, but those of a robust or
+    weighted fit keep their rows, and so their variances, and have their signs flipped. If there are
+    no more than ``n_resamples`` distinct arrangements, all are used.
 
     Parameters
     ----------
@@ -247,7 +292,8 @@ def permutation_test(
         How many permutations to draw.
     blocks
         A label for each row, or the name of a factor in the model. Rows move only within
-        their block. Signs flip a whole block at a time.
+        their block, or for a term that is constant within blocks, whole blocks change places.
+        Signs flip a whole block at a time, unless it is large and has its own mean in the model.
     rng
         A seed or generator.
 

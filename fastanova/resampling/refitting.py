@@ -1,8 +1,10 @@
 """Take one part's responses through its bootstrap resamples, a block at a time."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +12,9 @@ from ..kernels import intervals, refits
 from ..kernels.bases import Fitted
 from ..kernels.jit import Flags, Floats, Ints, Slots, padded, scratch
 from ..kernels.products import EXACT_WIDE, TALL
-from ..kernels.refits import JACKKNIFE, PAIRS, WILD, Errors, Scheme
+from ..kernels.refits import JACKKNIFE, PAIRS, RESIDUAL, WILD, Errors, Scheme
 from ..kernels.results import CLASSICAL
+from ..model.distributions import critical_t
 from ..model.fitting import COVARIANCES
 from ..model.ftests import quiet
 from ..model.parts import Part
@@ -19,9 +22,12 @@ from ..runtime import executors
 from ..runtime.cancelling import raise_if_cancelled
 from ..runtime.seeds import Stream
 from ..runtime.tiles import Tiling, by_cost, collect_tiles, map_tiles
+from . import information
 from .extremes import has_giant, is_extreme, refit_whole
+from .information import Information, by_unit
 from .inputs import RESERVED_A_ROW, codes_in, run_bounds
 
+STRETCHED = "stretched"
 _ROUND = 32  # a multiple of every processor's panel, so that all draw alike
 _STREAM_CELLS, _MOST_STREAM = 1 << 17, 512
 _DRAW_CELLS, _MOST_RESPONSES = 1 << 23, 32 * TALL
@@ -32,26 +38,32 @@ _COLLAPSED = 1e-5  # a resample's residual sum, over the sample's
 
 @dataclass(frozen=True)
 class Options:
-    """``z`` is the normal score of the interval's upper end."""
-
     kind: int
     cov: str
     estimable: Flags
     resamples: int
     interval: str
-    z: float
+    level: float
     strata: Slots | None
     cluster: Slots | None
     key: bytes
 
+    @property
+    def z(self) -> float:
+        """The normal score of the interval's upper end."""
+        return -NormalDist().inv_cdf((1 - self.level) / 2)
+
 
 class Summaries(NamedTuple):
     """``out`` is as ``kernels.intervals`` fills it. ``scales`` turn each statistic's values into
-    its own units, and are NaN where there is nothing to resample."""
+    its own units, and are NaN where there is nothing to resample. The resamples cannot show the
+    variance of what is ``unseen``. The coefficients' intervals are to be widened by ``stretch``."""
 
     positions: Ints
     out: Floats
     scales: Floats
+    unseen: Flags
+    stretch: Floats
     draws: Floats
 
 
@@ -78,6 +90,8 @@ class Refitter:
             np.repeat(self.strata[:-1], sizes).astype(np.float64),
             np.repeat(sizes, sizes).astype(np.float64),
         )
+        self.edges, self.fixed = edges, (self.scheme.sizes == 1)[self.scheme.unit_of]
+        self._shared: list[Information] = []
         rows, p = strata.size, part.width
         self.statistics = p + 2 + p * self.scheme.studentized
         self.length = min(
@@ -215,9 +229,14 @@ class Refitter:
             found = []
             for start in range(first * size, min(last * size, count), size):
                 members, own = slice(start, start + size), draws[: min(size, count - start)]
-                out, scales = self._run_block(members, estimates[:, members], own)
+                fitted = self.part.fitted(members)
+                out, scales = self._run_block(members, fitted, estimates[:, members], own)
                 kept = own[:, : len(scales), : resamples * keep].copy()
-                found.append(Summaries(self.part.positions[members], out, scales, kept))
+                found.append(
+                    Summaries(
+                        self.part.positions[members], out, scales, *self._limits(fitted, out), kept
+                    )
+                )
             return found
 
         tiles = collect_tiles(
@@ -225,9 +244,56 @@ class Refitter:
         )
         return [found for tile in tiles for found in tile]
 
-    def _run_block(self, members: slice, estimates: Floats, draws: Floats) -> tuple[Floats, Floats]:
+    def _information(self, fitted: Fitted) -> Iterator[tuple[Flags, Information]]:
+        """For the responses on the shared basis, and then for those with their own."""
+        given = self.edges, self.fixed, self.options.interval == STRETCHED
+        if (shared := fitted.slots == 0).any():
+            if not self._shared:
+                self._shared[:] = [information.of_bases(fitted.bases, slice(1), *given)]
+            yield shared, self._shared[0]
+        if not shared.all():
+            yield ~shared, information.of_bases(fitted.bases, slice(1, None), *given)
+
+    def _limits(self, fitted: Fitted, out: Floats) -> tuple[Flags, Floats]:
+        """Which statistics are unseen, and how far to stretch each coefficient's interval.
+
+        The stretch takes a normal quantile to t's at the effective df, and the variance that the
+        draws have to the unbiased one.
+        """
+        p, rows, kind = self.part.width, self.part.rows.size, self.scheme.kind
+        unseen = np.zeros((p + 2, fitted.slots.size), dtype=np.bool_)
+        df = np.tile(fitted.results.n - fitted.bases.kept.sum(axis=1)[fitted.slots], (p, 1)) + 0.0
+        ratio, stretched = np.ones(df.shape), self.options.interval == STRETCHED
+        if kind == PAIRS:
+            fixed = np.count_nonzero(fitted.bases.slack[:, :rows][:, self.fixed] > 0, axis=1)
+            used = np.count_nonzero(fitted.bases.roots[:, :rows][:, self.fixed], axis=1)
+            unseen[p], unseen[p + 1] = fixed[fitted.slots], used[fitted.slots]
+        for chosen, known in self._information(fitted) if kind != RESIDUAL else ():
+            unseen[:p, chosen], df[:, chosen] = known.unseen.T, known.df.T
+            residuals = drawn = fitted.residuals[chosen, :rows]
+            if kind == WILD:
+                drawn = np.nan_to_num(
+                    drawn / np.sqrt(fitted.bases.slack[fitted.slots[chosen], :rows])
+                )
+            for k in range(p * stretched):
+                scores = known.adjusted[:, k] * residuals, known.directions[:, k] * drawn
+                wanted, had = (np.square(by_unit(x, self.edges)).sum(axis=1) for x in scores)
+                ratio[k, chosen] = np.divide(wanted, had, out=np.ones(had.size), where=had > 0)
+        if not stretched:
+            return unseen, ratio
+        quantile: Any = self.options.z
+        if kind == WILD:  # sums of a few signs have shorter tails than the normal
+            width, spread = (
+                (out[intervals.HIGH] - out[intervals.LOW])[:p],
+                out[intervals.SPREAD, :p],
+            )
+            quantile = np.divide(width, 2 * spread, out=np.ones(df.shape), where=width > 0)
+        return unseen, np.sqrt(ratio) * critical_t(self.options.level, df) / quantile
+
+    def _run_block(
+        self, members: slice, fitted: Fitted, estimates: Floats, draws: Floats
+    ) -> tuple[Floats, Floats]:
         part, options, scheme, p = self.part, self.options, self.scheme, self.part.width
-        fitted = part.fitted(members)
         results, count = fitted.results, fitted.slots.size
         with quiet():
             sizes = fitted.bases.sizes[fitted.slots].T * results.unit
@@ -236,11 +302,10 @@ class Refitter:
         if scheme.kind == PAIRS:
             self._mend_extremes(members, estimates, scales, draws)
 
-        corrected, units = options.interval == "bca", scheme.firsts.size
+        corrected, units = options.interval in ("bca", STRETCHED), scheme.firsts.size
         deleted = np.empty((0, 0, 0))
         if units < part.rows.size:
-            firsts = np.flatnonzero(np.diff(scheme.unit_of, prepend=-1))
-            occupied = np.add.reduceat(fitted.bases.roots, firsts, axis=1) > 0
+            occupied = by_unit(fitted.bases.roots[:, : part.rows.size], self.edges) > 0
             scales[:, occupied.sum(axis=1)[fitted.slots] < 2] = np.nan
         if units < part.rows.size and corrected:
             deleted = np.empty((count, p + 2, padded(units, EXACT_WIDE)))

@@ -1,77 +1,43 @@
 """Take one part's responses through its arrangements."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..kernels import permutations
 from ..kernels.arrangements import Arrangements
-from ..kernels.jit import Flags, Floats, Ints
+from ..kernels.bases import Bases
+from ..kernels.jit import Floats, Ints
 from ..kernels.permutations import Observed, Question
 from ..kernels.products import ROUGH_WIDE, TALL, new_rough, rough_error
 from ..kernels.results import CLASSICAL
 from ..model.parts import Part
-from ..model.replicates import row_codes
 from ..runtime import executors
 from ..runtime.cancelling import raise_if_cancelled
 from ..runtime.seeds import Stream
 from ..runtime.tiles import by_cost, map_ranges, map_tiles
-from .inputs import RESERVED_A_ROW, run_bounds
+from .inputs import RESERVED_A_ROW
 
 _STREAM_LENGTH, _STREAM_CELLS = 128, 1 << 20
 _FEWEST_ROUNDED = 8
 _MOST_ROUNDED_CELLS = 1 << 19
 _NANOSECONDS_A_CALL = 1e8
-_NONE = np.zeros(0, dtype=np.int64)
 
 
-def gap_patterns(part: Part) -> Flags:
-    """(rows, responses with a basis of their own): the rows that each has."""
-    return ~np.isnan(part.cells(part.y, part.own))
+def _least_favourable(bases: Bases, question: Question) -> Floats:
+    """How a robust test's null model is fitted: as if each row's variance were its leverage on
+    the tested directions.
 
-
-def _totals(blocks: Ints, classes: Ints, most: int) -> Ints | None:
-    """Each block's distinct arrangements, unless together they are more than ``most``."""
-    totals, product = np.ones(blocks.size - 1, dtype=np.int64), 1
-    owners = np.searchsorted(blocks, classes[:-1], side="right") - 1
-    for k in np.flatnonzero(classes[:-1] > blocks[owners]):
-        rows, size = int(classes[k + 1] - blocks[owners[k]]), int(classes[k + 1] - classes[k])
-        ways = math.comb(rows, min(size, rows - size, 64))
-        if (product := product * ways) > most:
-            return None
-        totals[owners[k]] *= ways
-    return totals
-
-
-def drawn(part: Part, blocks: Ints, flips: bool) -> tuple[Part, Arrangements]:
-    order = np.argsort(blocks, kind="stable")
-    return part.with_rows(order), Arrangements(flips, run_bounds(blocks[order]), 0, _NONE, _NONE)
-
-
-def enumerated(
-    part: Part, blocks: Ints, flips: bool, most: int, by_gaps: bool = True
-) -> tuple[Part, Arrangements] | None:
-    """Every distinct arrangement, if there are at most so many.
-
-    ``by_gaps``, rows are equal only if each response has both or neither, and weights them alike.
+    Least squares would let a small, noisy group move the null model's mean, and so shrink the
+    residuals that the test rests on. For 4 such rows against 16, that doubles the test's size.
     """
-    if flips:
-        part, plan = drawn(part, blocks, True)
-        total = 2 ** min(plan.bounds.size - 1, 64)
-        return (part, plan._replace(total=total)) if total <= most else None
-    classes = row_codes(np.column_stack([part.x, part.weights]))
-    for step in range(2 if by_gaps and part.own.any() else 1):
-        if step:
-            weights = part.cell_weights
-            cells = [] if weights is None else [row_codes(part.cells(weights, slice(None)))]
-            classes = row_codes(np.column_stack([classes, row_codes(gap_patterns(part)), *cells]))
-        order = np.lexsort((classes, blocks))
-        bounds, edges = run_bounds(blocks[order]), run_bounds(blocks[order], classes[order])
-        if (totals := _totals(bounds, edges, most)) is None:
-            return None
-    assert totals is not None
-    return part.with_rows(order), Arrangements(False, bounds, int(totals.prod()), edges, totals)
+    if question.cov == CLASSICAL:
+        return np.zeros((0, 0, 0))
+    basis, tested = bases.vectors[:, : question.columns], slice(question.first, question.last)
+    leverage = np.square(basis[:, tested]).sum(axis=1, keepdims=True)
+    covariance = (basis[:, tested] * leverage) @ basis.mT
+    lost = np.eye(question.last - question.first) * ~bases.kept[:, tested, None]
+    return np.ascontiguousarray(np.linalg.solve(covariance[:, :, tested] + lost, covariance))
 
 
 @dataclass(frozen=True)
@@ -103,9 +69,8 @@ class Shuffler:
             and shared >= _FEWEST_ROUNDED
             and rows * p <= _MOST_ROUNDED_CELLS
         )
-        level = part.cell_weights is None and part.weights.min() == part.weights.max()
         question = self.question._replace(
-            skipped=int(part.intercept and level and not plan.flips),
+            skipped=int(part.intercept and not plan.flips),
             error=rough_error(rows) if rounded else 0.0,
         )
         exact = members.size - shared * rounded
@@ -154,13 +119,14 @@ class _Block:
             maxima.shape[1],
         )
         fitted, (shares, df, df_resid) = self.part.fitted(slice(None)), self.observed
+        shifts = _least_favourable(fitted.bases, question)
         rough = new_rough(df.size * (question.error > 0), rows, TALL)
         observed = Observed(
             shares.copy(), df, df_resid, np.empty(df.size), np.empty(df.size), rough
         )
         map_ranges(
             lambda start, stop: permutations.reduce_residuals(
-                fitted, question, rows, start, stop, observed
+                fitted, question, shifts, rows, start, stop, observed
             ),
             by_cost(df.size, 200 + 2 * rows, TALL),
         )

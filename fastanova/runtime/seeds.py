@@ -2,9 +2,8 @@
 
 import hashlib
 import numbers
-import re
+import sys
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..kernels.draws import GENERATORS, fill_tails
 from ..kernels.jit import Floats, scratch
 from .caching import cached_property
 
+OPAQUE = "<opaque>"
 _WARM_UP = 12 * GENERATORS
 
 
@@ -21,8 +21,19 @@ def root_key(rng: Any) -> bytes:
     return np.random.default_rng(rng).bytes(32)
 
 
+def is_scipy_family(value: Any) -> bool:
+    """Whether it is a frozen distribution that its family and parameters define. A table or a
+    histogram holds data too, and may have any name."""
+    family = getattr(value, "dist", None)
+    named = getattr(sys.modules.get("scipy.stats"), str(getattr(family, "name", "")), None)
+    return hasattr(value, "kwds") and named is not None and type(named) is type(family)
+
+
 def describe(value: Any) -> str:
-    """Text that identifies a value in any process: equal for 1 and 1.0, and free of addresses."""
+    """Text that identifies a value in any process, and is equal for 1 and 1.0.
+
+    A function, or any other object that shows nothing of what it does, is `OPAQUE`.
+    """
     if isinstance(value, str):
         return repr(str(value))
     if isinstance(value, float | int | numbers.Real | np.bool_):
@@ -39,16 +50,10 @@ def describe(value: Any) -> str:
             + ",".join(map(describe, np.ravel(value) if isinstance(value, np.ndarray) else value))
             + "]"
         )
-    if hasattr(value, "dist") and hasattr(value, "kwds"):
+    if is_scipy_family(value):
         return type(value.dist).__name__ + describe([value.args, value.kwds])
-    if isinstance(value, partial):
-        return describe([value.func, value.args, value.keywords])
-    if hasattr(value, "__code__"):
-        code = value.__code__
-        return value.__name__ + describe(
-            [code.co_names, [c for c in code.co_consts if not hasattr(c, "co_code")]]
-        )
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    text = repr(value)
+    return OPAQUE if callable(value) or hasattr(value, "rvs") or " at 0x" in text else text
 
 
 class Stream:

@@ -77,6 +77,11 @@ class Slabs:
                 "this needs the rows, and a fit of a matrix on disk is pickled without them. "
                 "Fit again, or select some responses before pickling, as in fit[:1000]."
             )
+        if tuple(self.source.shape) != self.shape:
+            raise RuntimeError(
+                f"the matrix had shape {self.shape} when it was fitted, and now has "
+                f"{self.source.shape}. Fit again."
+            )
         block = self.source[rows, columns]
         return _readable(block.compute(scheduler=executors.chosen()) if _is_dask(block) else block)
 

@@ -6,16 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..design import gate
+from ..design.arguments import as_flag
 from ..design.libraries import require_same_index
 from ..design.matrices import as_numbers
 from ..design.responses import read_responses
 from ..kernels.complete import BLOCK
 from ..kernels.jit import Floats
+from ..kernels.results import NON_FINITE
 from ..model.fitting import fit_sample
 from ..model.ftests import FTests, f_tests
 from ..model.oneway import oneway
-from ..model.squares import overall
-from ..model.status import warn_of
+from ..model.squares import in_order
+from ..model.status import warn, warn_of
 from ..runtime.memory import output
 from ..runtime.tiles import Tiling, map_ranges
 from .sweep import IN_PLACE_CELLS
@@ -32,10 +34,29 @@ def _features(X: Any, y: Any) -> NDArray[Any]:
     return features
 
 
-def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
-    """The F and p of ``y`` on each column of ``X``, for scikit-learn's ``SelectKBest``.
+def _scores(tests: FTests, force_finite: bool) -> tuple[Floats, Floats]:
+    """A percentile of scores is NaN if one is infinite, and a selector then keeps nothing."""
+    if not force_finite:
+        return tests.F[0], tests.p[0]
+    return np.minimum(tests.F[0], np.finfo(np.float64).max), tests.p[0]
 
-    Each column uses its own observed rows. A constant one gets NaN, and is ranked last.
+
+def f_regression(
+    X: Any, y: Any, *, center: bool = True, force_finite: bool = True
+) -> tuple[Floats, Floats]:
+    """The F and p of ``y`` on each column of ``X``, as scikit-learn's function of this name gives.
+
+    Parameters
+    ----------
+    X
+        (rows, features). Each feature uses its own observed rows.
+    y
+        (rows,).
+    center
+        False fits no intercept.
+    force_finite
+        Whether a perfect feature gets the largest float in place of infinity, and one without a
+        test, such as a constant, gets F = 0 and p = 1 in place of NaN.
 
     Examples
     --------
@@ -43,12 +64,13 @@ def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
     >>> p.round(3)
     array([0.001, 0.991])
     """
+    center, force_finite = as_flag(center, "center"), as_flag(force_finite, "force_finite")
     features, target = _features(X, y), as_numbers(y, "y")[0]
     if np.isinf(target).any():
         raise ValueError(
             "y is infinite. Correct those values, or set them to NaN to drop the rows."
         )
-    request = gate.from_arrays(target, features, True, None)  # a simple regression's F is symmetric
+    request = gate.from_arrays(target, features, center, None)  # a simple regression is symmetric
     count = request.sample.count
     ratio, df_resid, status = (
         output(1, count),
@@ -59,18 +81,28 @@ def f_regression(X: Any, y: Any) -> tuple[Floats, Floats]:
     def fit(start: int, stop: int) -> None:
         """A block's other statistics stay in the cache, and are dropped."""
         stats = fit_sample(request.sample.columns(slice(start, stop)), "classical")
-        ratio[:, start:stop] = f_tests(stats, overall(stats, request.design, False), False).ratio
+        sums = in_order(stats, request.design.bounds, center, False)
+        ratio[:, start:stop] = f_tests(stats, sums, False).ratio
         df_resid[start:stop], status[start:stop] = stats.df_resid, stats.status
 
     map_ranges(fit, Tiling(count, max(BLOCK, IN_PLACE_CELLS // max(len(features), 128))))
-    warn_of(status)
+    if not force_finite:
+        warn_of(status)
+    elif np.count_nonzero(status):
+        untested = np.isnan(ratio[0])
+        ratio[0, untested], df_resid[untested] = 0.0, df_resid.max(initial=1)
+        if infinite := np.count_nonzero(status & NON_FINITE):
+            warn(f"{infinite:,} feature(s) have an infinite value, and so get F = 0 and p = 1")
     same = df_resid.min() == df_resid.max()
     tests = FTests(ratio, np.ones((1, 1), dtype=np.int64), df_resid[:1] if same else df_resid)
-    return tests.F[0], tests.p[0]
+    return _scores(tests, force_finite)
 
 
-def f_classif(X: Any, y: Any) -> tuple[Floats, Floats]:
-    """The one-way F and p of each column of ``X`` across the classes ``y``. See `f_regression`.
+def f_classif(X: Any, y: Any, *, force_finite: bool = True) -> tuple[Floats, Floats]:
+    """The one-way F and p of each column of ``X`` across the classes ``y``.
+
+    A constant feature gets NaN, as in scikit-learn, whose selectors rank it last. With
+    ``force_finite``, a perfect one gets the largest float in place of infinity.
 
     Examples
     --------
@@ -79,4 +111,4 @@ def f_classif(X: Any, y: Any) -> tuple[Floats, Floats]:
     array([72. ,  0.5])
     """
     tests = oneway(_features(X, y), y if np.ndim(y) == 1 else np.ravel(y))._tests
-    return tests.F[0], tests.p[0]
+    return _scores(tests, as_flag(force_finite, "force_finite"))

@@ -1,216 +1,144 @@
-"""Keep each finished scenario of a study as a Parquet file, and take it up again."""
+"""Save each scenario as it finishes, and take it up again only if it is surely the same."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ..design.inputs import Categories, Unusable, as_column, numbers_of
-from ..kernels.tally import COVERED, MEAN_SQUARE
-from ..runtime.extras import optional
-from ..runtime.files import replacing
-from ..runtime.seeds import describe
+from ..model.status import warn
+from ..runtime.seeds import OPAQUE, describe
+from . import identity, storage
+from .cohort import Cohort
+from .identity import agree, digest
+from .measures import Outcome
 from .methods import Method, Tallies
-from .scenario import Scenario
-
-FORMAT_VERSION = 1
-_KEY = b"fastanova"
-_MOMENTS = ("count", "mean", "sum_of_squares")
-_SAME_DRAWS_WITHIN = 1e-9
-_PROBE_CELLS, _DEEPEST = 20_000, 12
-_LIBRARIES = ("numpy", "scipy", "fastanova", "logging", "tqdm")
-_PURPOSE = "a checkpoint", "files"
+from .storage import Saved
 
 
-def _digest(text: str | bytes) -> str:
-    return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:32]
+def _format_1_digest(value: Any) -> str:
+    """How format 1 knew a method's weights."""
+    if isinstance(value, list | tuple):
+        return digest(repr(list(map(_format_1_digest, value))))
+    is_array = hasattr(value, "__array__") and np.ndim(value)
+    return digest(repr([digest(np.asarray(value).tobytes()) if is_array else describe(value)]))
 
 
-def _names(code: Any) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *(name for one in inner for name in _names(one))]
+def _methods_digest(methods: Sequence[Method], version: int) -> str:
+    def rest(m: Method) -> Any:
+        if version == 1:
+            return _format_1_digest([m.weights, m.function])
+        named = m.weights is None or isinstance(m.weights, str)
+        return [m.weights if named else np.asarray(m.weights), m.function is None]
+
+    return digest(describe([[m.name, m.kind, m.formula, m.cov, rest(m)] for m in methods]))
 
 
-def _fingerprint(value: Any, home: str | None = None, depth: int = 0) -> str:
-    """What a function does: its bytecode, and every value that it is closed over or names.
-
-    Functions from other modules than the first's, and modules themselves, go by their names.
-    """
-
-    def each(values: Iterable[Any]) -> list[str]:
-        return [_fingerprint(one, home, depth + 1) for one in values]
-
-    if isinstance(value, FunctionType):
-        home = home or value.__module__
-    if depth > _DEEPEST or isinstance(value, ModuleType):
-        return getattr(value, "__name__", type(value).__name__)
-    if isinstance(value, FunctionType) and value.__module__ == home:
-        named = [value.__globals__.get(name) for name in _names(value.__code__)]
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts = each([value.__code__, value.__defaults__, value.__kwdefaults__, *cells, *named])
-    elif isinstance(value, FunctionType | type):
-        parts = [value.__module__, value.__qualname__]
-    elif isinstance(value, CodeType):
-        parts = [value.co_code.hex(), *value.co_names, *each(value.co_consts)]
-    elif isinstance(value, partial):
-        parts = each([value.func, value.args, value.keywords])
-    elif isinstance(value, MethodType):
-        parts = each([value.__func__, value.__self__])
-    elif isinstance(value, Mapping | set | frozenset):
-        parts = sorted(each(value.items() if isinstance(value, Mapping) else value))
-    elif isinstance(value, list | tuple):
-        parts = each(value)
-    elif hasattr(value, "__array__") and np.ndim(value):
-        array = np.asarray(value)
-        parts = [describe(array) if array.dtype == object else _digest(array.tobytes())]
-    elif hasattr(value, "__dict__") and not type(value).__module__.startswith(_LIBRARIES):
-        parts = each([vars(value), getattr(type(value), "__call__", None)])  # noqa: B004
-    else:
-        parts = [describe(value)]
-    return _digest(repr(parts))
-
-
-def _sketch(values: Any) -> list[float]:
-    """Two sums that nearly any change would move, and another machine's rounding would not."""
-    flat = np.nan_to_num(np.ravel(values).astype(np.float64))
-    centred = flat - flat[0]
-    return [
-        float(flat[0]),
-        float(np.abs(centred) @ np.cos(np.arange(flat.size)) ** 2),
-        float(centred @ np.sqrt(np.arange(flat.size))),
-    ]
-
-
-def _identity(scenario: Scenario) -> dict[str, Any]:
-    """A scenario is known by its formula and by what it draws from a fixed seed."""
-    data, y = scenario.draw(max(2, _PROBE_CELLS // scenario.n), rng=0)
-    texts, numbers = (
-        [scenario.formula, *scenario.coef_names],
-        _sketch(y) + _sketch(y[:, 0] - y[:, 1]),
-    )
-    functions = scenario._function, scenario._mean, scenario._sigma2
-    texts += [_fingerprint(function) for function in functions if callable(function)]
-    for name, values in sorted(data.items()):
-        column = values if np.ndim(values) == 2 else as_column(values, name)
-        if isinstance(column, Categories | Unusable):
-            texts.append(describe([name, list(map(str, values))]))
-        else:
-            texts.append(name)
-            numbers += _sketch(numbers_of(column, name))
-    beta = [] if scenario.beta is None else scenario.beta.tolist()
-    return {"text": _digest(describe(texts)), "numbers": numbers + beta}
+def _why_outdated(saved: Saved, cohort: Cohort, member: int) -> str | None:
+    """What a file of format 1 has that the same call would no longer give."""
+    drawn, _, y = identity.probe_draws(cohort.scenarios[member], cohort.reps)
+    for k, (method, model) in enumerate(zip(cohort.methods, cohort.models, strict=True)):
+        truth, terms = saved.outcomes[k].tallies.truth, range(len(model.design.terms))
+        if not np.allclose(truth, cohort.truths[k][member], 1e-9, 1e-12, equal_nan=True):
+            return f"its method {method.name!r} was scored against other truths"
+        if method.cov == "classical":
+            continue
+        has_later = len(terms) > 1 if method.kind == 1 else any(map(model.design.containing, terms))
+        fit = model.fit(model.columns(drawn, y.shape[1]), y, method.cov, cohort.weights[k])
+        if (has_later and method.kind != 3) or (fit.lone.size and method.cov in ("HC0", "HC1")):
+            return f"its method {method.name!r} used robust tests that have since been corrected"
+    return None
 
 
 class Checkpoint:
     def __init__(
         self, folder: Any, root: bytes, reps: int, alpha: float, methods: Sequence[Method]
     ) -> None:
-        self._arrow, self._parquet = (
-            optional("pyarrow", *_PURPOSE),
-            optional("pyarrow.parquet", *_PURPOSE),
-        )
-        self.folder, self._methods = Path(folder), methods
-        described = [
-            [
-                m.name,
-                m.kind,
-                m.formula,
-                m.cov,
-                _fingerprint([m.weights, m.function]),
-            ]
-            for m in methods
-        ]
-        self._study = {
-            "seed": _digest(root),
-            "reps": reps,
-            "alpha": alpha,
-            "methods": _digest(describe(described)),
-        }
+        storage.arrow(".parquet")  # a missing library must show before the work, not after it
+        self.folder, self._methods, self._reps = Path(folder), methods, reps
+        self._study = {"seed": digest(root), "reps": reps, "alpha": alpha}
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._saved = {
-            path: self._read_header(path) for path in self.folder.glob("scenario-*.parquet")
-        }
-        self._identities: dict[Path, dict[str, Any]] = {}
+        self._saved = {x.header["point"]: x for x in storage.read_folder(self.folder)}
+        self._repeatable: bool | None = None
+        self._identities: dict[str, identity.Identity] = {}
+        for saved in self._saved.values():
+            self._require_same_study(saved.header)
 
     def _refusal(self, why: str) -> ValueError:
         return ValueError(
-            f"the checkpoint in {str(self.folder)!r} {why}. Use another folder, or empty it."
+            f"the checkpoint in {str(self.folder)!r} {why}. fastanova.read_study opens it as it "
+            "is; to run this study, use another folder."
         )
 
-    def _read_header(self, path: Path) -> dict[str, Any]:
-        try:
-            header: dict[str, Any] = json.loads(self._parquet.read_schema(path).metadata[_KEY])
-        except (ValueError, KeyError, TypeError) as error:
-            raise self._refusal(
-                f"has a file that is damaged or not its own, {path.name}"
-            ) from error
-        if header["format_version"] != FORMAT_VERSION:
-            raise self._refusal(
-                f"has format version {header['format_version']}, from a newer fastanova"
-            )
+    def _require_same_study(self, header: dict[str, Any]) -> None:
         for name, value in self._study.items():
             if header[name] != value:
-                raise self._refusal(
-                    f"is of a study with different {'rng' if name == 'seed' else name}"
-                )
-        return header
-
-    def _path(self, point: dict[str, Any]) -> Path:
-        return self.folder / f"scenario-{_digest(describe(point))}.parquet"
-
-    def load(self, point: dict[str, Any], scenario: Scenario) -> list[Tallies] | None:
-        """Each method's tallies, if the scenario has been finished."""
-        path, identity = self._path(point), _identity(scenario)
-        saved = self._identities.setdefault(
-            path, self._saved.get(path, {}).get("scenario", identity)
+                shown = "rng" if name == "seed" else name
+                raise self._refusal(f"is of a study with different {shown}")
+        version = header["format_version"]
+        if header["methods"] == _methods_digest(self._methods, version):
+            return
+        if version > 1:
+            raise self._refusal("is of a study with different methods or type")
+        if any(method.function for method in self._methods):
+            raise self._refusal("has format 1, which cannot confirm that a function is the same")
+        raise self._refusal(
+            "is of a study with different methods or type (if it was run with the default type "
+            "of its version, pass type=1)"
         )
-        if not (
-            saved["text"] == identity["text"]
-            and len(saved["numbers"]) == len(identity["numbers"])
-            and np.allclose(saved["numbers"], identity["numbers"], _SAME_DRAWS_WITHIN, 0)
-        ):
-            raise self._refusal(f"has a different scenario for {point or 'this study'}")
-        if path not in self._saved:
-            return None
-        table = self._parquet.ParquetFile(path).read()
-        columns = {name: table[name].to_numpy() for name in table.column_names}
-        found = []
-        for position in range(len(self._methods)):
-            parts: list[Any] = []
-            for kind, measures in (("test", MEAN_SQUARE + 1), ("estimate", COVERED + 1)):
-                rows = (columns["method_position"] == position) & (columns["kind"] == kind)
-                firsts = rows & (columns["measure"] == 0)
-                moments = np.column_stack([columns[name][rows] for name in _MOMENTS])
-                parts += [tuple(columns["name"][firsts]), moments.reshape(-1, measures, 3)]
-            found.append(Tallies(parts[0], parts[1], parts[2], parts[3], columns["truth"][firsts]))
-        return found
 
-    def save(self, point: dict[str, Any], found: Sequence[Tallies]) -> None:
-        rows = [
-            {
-                "method": str(method.name),
-                "method_position": position,
-                "kind": kind,
-                "name": name,
-                "measure": measure,
-            }
-            | dict(zip(_MOMENTS, moments.tolist(), strict=True))
-            | {"truth": float(tallies.truth[k]) if kind == "estimate" else np.nan}
-            for position, (method, tallies) in enumerate(zip(self._methods, found, strict=True))
-            for kind, names, values in (
-                ("test", tallies.terms, tallies.tests),
-                ("estimate", tallies.parameters, tallies.estimates),
+    def _functions(self, cohort: Cohort, member: int) -> list[identity.Identity]:
+        scenario = cohort.scenarios[member]
+        return [identity.of_function(m, scenario, self._reps) for m in self._methods if m.function]
+
+    def load(self, point: str, cohort: Cohort, member: int) -> list[Tallies] | None:
+        """Each method's tallies, if the scenario has been finished."""
+        if OPAQUE in point and any(x.header["format_version"] == 1 for x in self._saved.values()):
+            raise self._refusal(
+                "has format 1, which cannot confirm a grid value such as a function"
             )
-            for k, name in enumerate(names)
-            for measure, moments in enumerate(values[k])
-        ]
-        path = self._path(point)
-        header = {"format_version": FORMAT_VERSION, "point": describe(point), **self._study}
-        metadata = {_KEY: json.dumps(header | {"scenario": self._identities[path]})}
-        with replacing(path) as draft:
-            self._parquet.write_table(self._arrow.Table.from_pylist(rows, metadata=metadata), draft)
+        saved, own = self._saved.get(point), identity.of_scenario(cohort.scenarios[member])
+        known = self._identities.setdefault(point, saved.header["scenario"] if saved else own)
+        old = saved is not None and saved.header["format_version"] == 1
+        if not agree(known, own):
+            doubt = ", or one that its format 1 cannot confirm" * old
+            raise self._refusal(f"has a different scenario for the grid values {point}{doubt}")
+        if saved is None:
+            return None
+        if old and (why := _why_outdated(saved, cohort, member)):
+            raise self._refusal(f"has format 1, and {why}")
+        if not all(map(agree, saved.header.get("functions", ()), self._functions(cohort, member))):
+            raise self._refusal(
+                "is of a study with different methods: a function returns other results for the "
+                "same draws, so it has changed, or it is random and has no seed"
+            )
+        return [outcome.tallies for outcome in saved.outcomes]
+
+    def save(
+        self,
+        point: str,
+        shown: dict[str, Any],
+        position: int,
+        cohort: Cohort,
+        member: int,
+        outcomes: Sequence[Outcome],
+    ) -> None:
+        """``shown`` has the grid's values as its frame does, in the row ``position``."""
+        functions = self._functions(cohort, member)
+        if self._repeatable is None:
+            self._repeatable = all(map(agree, functions, self._functions(cohort, member)))
+            if not self._repeatable:
+                warn(
+                    "a method returns other results each time for the same draws, so this "
+                    "checkpoint can be read but not resumed. Give the method a fixed seed."
+                )
+        header = self._study | {
+            "point": point,
+            "grid": shown,
+            "position": position,
+            "types": [method.kind for method in self._methods],
+            "methods": _methods_digest(self._methods, storage.FORMAT_VERSION),
+            "scenario": self._identities[point],
+            "functions": functions,
+        }
+        storage.write(self.folder, header, self._methods, outcomes)

@@ -58,6 +58,12 @@ def _side_by_side(arrays: Sequence[Floats]) -> Floats:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
 
 
+def _equal_or_missing(used: Floats, drawn: Floats) -> bool:
+    if used.__array_interface__ == drawn.__array_interface__:
+        return True
+    return used.shape == drawn.shape and bool(((used == drawn) | np.isnan(used)).all())
+
+
 class Cohort:
     def __init__(
         self,
@@ -120,11 +126,18 @@ class Cohort:
                     self, members[start : start + together], Tiling(self.reps, size), from_rows
                 )
 
-    def _truth_for(self, truth: Floats, fit: Fit) -> Floats:
-        """The scenario's truths hold for a user's fit only if it is of the scenario's model."""
-        own, design = self.model.design, fit._design
-        weighted = fit._source is not None and fit._source.sample.weighted
-        same = (design.terms, design.intercept) == (own.terms, own.intercept) and not weighted
+    def _truth_for(self, truth: Floats, x: Floats, y: Floats, fit: Fit) -> Floats:
+        """The scenario's truths hold for a user's fit only if it is of the scenario's model, on
+        the values that were drawn. Some of them may have been made missing."""
+        own, design, rows = self.model.design, fit._design, fit._source
+        same = (
+            (design.terms, design.intercept) == (own.terms, own.intercept)
+            and rows is not None
+            and rows.chosen is None
+            and not rows.sample.weighted
+            and _equal_or_missing(rows.sample.x, x)
+            and _equal_or_missing(np.asarray(rows.sample.y), y)
+        )
         return truth if same else np.full(design.width + 2, np.nan)
 
     def run(self, task: Task, tile: int) -> list[tuple[Tallies, Fit | None]]:
@@ -154,9 +167,8 @@ class Cohort:
         ):
             if method.function:
                 result = method.function(self.model.predictors.columns | drawn, y)
-                tallies = tally_result(
-                    result, method, self.alpha, partial(self._truth_for, truth[members[0]]), count
-                )
+                truth_for = partial(self._truth_for, truth[members[0]], x, y)
+                tallies = tally_result(result, method, self.alpha, truth_for, count)
                 # Each tile of moderated fits has its own prior, so they do not join.
                 joinable = isinstance(result, Fit) and result._stats.moderation is None
                 results.append((tallies, result if joinable else None))

@@ -10,9 +10,10 @@ from ..kernels import draws
 from ..kernels.jit import Floats, scratch
 from ..kernels.pieces import NODES, NODES_TO_POWERS, TERMS
 from ..runtime.caching import cached_property
-from ..runtime.seeds import Stream
+from ..runtime.seeds import Stream, is_scipy_family
 
 _TOLERANCE = 1e-9  # of a piece's error, against the interquartile range or the value
+_SINGULAR_BELOW = 1e-13
 _Quantile = Callable[[Floats], Any]
 
 
@@ -105,12 +106,13 @@ class Univariate:
     def __init__(self, frozen: Any) -> None:
         self.frozen = frozen
         self.mean, self.variance = map(float, frozen.stats("mv"))
-        self.is_normal = frozen.dist.name == "norm"
-        if (
-            hasattr(frozen.dist, "pmf")
-            and not hasattr(frozen.dist, "xk")
-            and frozen.median() % 1 > 0
-        ):
+        self.median = float(frozen.median())
+        # SciPy's formulas can give a finite, even negative, variance where there is none. A true
+        # one has the mean within a standard deviation of the median.
+        if (self.mean - self.median) ** 2 > self.variance * (1 + _TOLERANCE) + _TOLERANCE**2:
+            self.variance = np.inf
+        self.is_normal = is_scipy_family(frozen) and frozen.dist.name == "norm"
+        if hasattr(frozen.dist, "pmf") and not hasattr(frozen.dist, "xk") and self.median % 1 > 0:
             raise ValueError(
                 "SciPy's draws from a discrete distribution drop the fraction of its loc"
             )
@@ -148,25 +150,16 @@ class Univariate:
         """What to subtract and divide by: the mean and sd, or without an sd the median and 1."""
         if self.variance == 0:
             raise ValueError("the errors' distribution has no spread")
-        return (
-            (self.mean, self.variance**0.5)
-            if np.isfinite(self.variance)
-            else (float(self.frozen.median()), 1.0)
-        )
+        return (self.mean, self.variance**0.5) if np.isfinite(self.variance) else (self.median, 1.0)
 
 
 class _Frozen:
     """A frozen distribution that equals any other of its family and parameters."""
 
     def __init__(self, frozen: Any) -> None:
-        from scipy import stats
-
-        self.frozen = frozen
-        # A family's object is copied on freezing, and may hold data, as a histogram's does.
-        is_scipys = hasattr(stats, str(frozen.dist.name))
-        self.key = (
-            (type(frozen.dist), frozen.args, *sorted(frozen.kwds.items())) if is_scipys else frozen
-        )
+        self.frozen = self.key = frozen
+        if is_scipy_family(frozen):  # the family's own object is copied on freezing
+            self.key = type(frozen.dist), frozen.args, *sorted(frozen.kwds.items())
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -206,6 +199,18 @@ def resampler(residuals: Floats) -> Callable[[np.random.Generator, tuple[int, in
     return partial(_resampled, (pool - pool.mean()) / pool.std())
 
 
+def _root(covariance: Floats) -> Floats:
+    """The standard deviations times the symmetric root of the correlations.
+
+    Eigenvectors differ between BLAS kernels, in sign or more, but this root does not.
+    """
+    spreads = np.sqrt(np.diag(covariance))
+    units = np.where(spreads > 0, spreads, 1.0)
+    variances, axes = np.linalg.eigh(covariance / np.outer(units, units))
+    roots = np.sqrt(np.where(variances > _SINGULAR_BELOW, variances, 0.0))
+    return spreads[:, None] * np.einsum("ak,k,bk->ab", axes, roots, axes)
+
+
 class Drawn:
     """Columns that are drawn together. ``covariance`` is NaN where it is unknown."""
 
@@ -220,20 +225,24 @@ class Drawn:
                 f"{names} names {size} columns, "
                 f"but its distribution draws {np.prod(shape, dtype=int)}"
             )
+        self.is_t = type(frozen).__name__ == "multivariate_t_frozen"
         if self.is_normal:
             self.covariance = np.asarray(frozen.cov, dtype=np.float64)
-            variances, axes = np.linalg.eigh(self.covariance)
-            self.root = axes * np.sqrt(np.maximum(variances, 0.0))
+        if self.is_normal or self.is_t:
+            self.root = _root(frozen.shape if self.is_t else self.covariance)
 
     def draw(self, stream: Stream, rows: int, reps: int) -> list[Floats]:
         """Each column, as (rows, reps)."""
         size = len(self.names)
         if self.single:
             return [self.single.fill(stream, np.zeros(rows), np.ones(rows), reps)]
-        if self.is_normal:
+        if self.is_normal or self.is_t:
             normals = normal_table().fill(stream, np.zeros(size), np.ones(size), rows * reps)
             values = np.einsum("ab,bk->ak", self.root, normals)
-            values += self.frozen.mean[:, None]
+            if self.is_t:
+                df = self.frozen.df
+                values /= np.sqrt(stream.generator.chisquare(df, rows * reps) / df)
+            values += (self.frozen.loc if self.is_t else self.frozen.mean)[:, None]
         else:
             values = np.array(
                 self.frozen.rvs(size=rows * reps, random_state=stream.generator), dtype=np.float64

@@ -1,6 +1,6 @@
 """Gather what a study's plots show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,9 +18,9 @@ _SHOWN_QUANTILES = (0.001, 0.995)
 
 
 def _curves(
-    frame: Any, by: list[str], x: str, y: str, mcse: str, exact: str
+    frame: Any, by: list[str], x: str, y: str, mcse: str, exact: str, named: Sequence[str] = ()
 ) -> Iterator[plots.Curve]:
-    by = [name for name in by if frame[name].nunique(dropna=False) > 1]
+    by = [name for name in by if name in named or frame[name].nunique(dropna=False) > 1]
     for key, rows in frame.groupby(by, sort=False, dropna=False) if by else [((), frame)]:
         label = ", ".join(
             str(value) if name == "method" else f"{name} = {value}"
@@ -38,11 +38,10 @@ def power(study: "Study", x: str | None, term: str | None, method: str | None, a
     for name, known in ((x, [*names, "method"]), (term, list(tests.term.unique()))):
         if name not in known:
             raise KeyError(f"the study has no {name!r}. {suggestion(name, known)}")
-    # A method with one test, under a name of its own, is compared with the others' term.
-    lone = tests.groupby("method").term.transform("nunique") == 1
     by = [name for name in (*names, "method") if name != x]
+    named = ["method"] if tests.method.nunique() > 1 else []  # not all need have the term
     curves = _curves(
-        tests[(tests.term == term) | lone], by, x, "rejection_rate", "rejection_mcse", "exact_power"
+        tests[tests.term == term], by, x, "rejection_rate", "rejection_mcse", "exact_power", named
     )
     return plots.power(list(curves), x, term, study.alpha, ax)
 

@@ -71,6 +71,7 @@ def estimate_columns(outcomes: Sequence[Outcome], reps: int) -> dict[str, NDArra
     tallies = np.concatenate([outcome.tallies.estimates for outcome in outcomes])
     truth = np.concatenate([outcome.tallies.truth for outcome in outcomes])
     count = tallies[:, tally.ESTIMATE, tally.COUNT]
+    tallies[np.isnan(truth), tally.SQUARED_ERROR] = tallies[np.isnan(truth), tally.COVERED] = 0.0
     with quiet():
         (mean, mcse), (variance, variance_mcse) = (
             _mean(tallies[:, tally.ESTIMATE]),

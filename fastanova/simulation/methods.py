@@ -222,11 +222,12 @@ def tally_result(
                     f"method {method.name!r} must return a Fit, a table, a Test or p-values, "
                     "not decisions or statistics"
                 )
+            level = float(np.asarray(p).dtype.type(alpha))  # 0.05 is larger in float32
             p = np.array(p, dtype=np.float64)
             require_count(p.size)
             tests.append(
                 _tally_tests(
-                    -p.reshape(1, -1), np.full((1, 1), -alpha), np.full((1, reps), np.nan), bounds
+                    -p.reshape(1, -1), np.full((1, 1), -level), np.full((1, reps), np.nan), bounds
                 )
             )
     return Tallies(tuple(terms), np.hstack(tests), (), np.empty((1, 0, 4, 3)), np.empty((1, 0)))

@@ -42,7 +42,7 @@ def _power(theory: Theory, term: str, alpha: float, kind: int) -> float:
 
 
 def power(
-    scenario: Scenario, term: str = OVERALL, alpha: float = 0.05, type: int | str = 1
+    scenario: Scenario, term: str = OVERALL, alpha: float = 0.05, type: int | str = 2
 ) -> float:
     """The exact power of a term's F test, or of the ``"overall"`` one.
 
@@ -67,7 +67,7 @@ def sample_size(
     term: str = OVERALL,
     power: float = 0.8,
     alpha: float = 0.05,
-    type: int | str = 1,
+    type: int | str = 2,
 ) -> int:
     """The smallest whole n for which ``scenario(n)`` has at least this exact `power`.
 

@@ -18,15 +18,16 @@ from ..model.stats import Stats
 from ..model.status import silenced
 from ..runtime import executors
 from ..runtime.memory import require_memory
-from ..runtime.seeds import describe, root_key
+from ..runtime.seeds import root_key
 from ..runtime.tiles import Tiling, map_tiles
 from . import sufficient
 from .checkpoints import Checkpoint
 from .cohort import Cohort, Task
+from .identity import point_names
 from .measures import RESERVED, Outcome
 from .methods import Method, Tallies, fit_of, read_methods
 from .scenario import Scenario
-from .study import Study
+from .study import Study, shown_points
 
 _MOST_REPLICATES = 1e12
 _MOST_TILES_A_PIECE = 256
@@ -139,7 +140,7 @@ class _Collector:
                     tallies.tests[segment],
                     tallies.parameters,
                     tallies.estimates[segment],
-                    tallies.truth[segment],
+                    tallies.truth[segment].copy(),
                 )
                 total = self.tallies.setdefault(key, part)
                 if (total.terms, total.parameters) != (part.terms, part.parameters):
@@ -148,6 +149,8 @@ class _Collector:
                         "must name the same results every time"
                     )
                 if total is not part:
+                    if task.cohort.methods[method].function:  # its truths must hold in every tile
+                        total.truth[np.isnan(part.truth)] = np.nan
                     tally.merge(total.tests.reshape(-1, 3), part.tests.reshape(-1, 3))
                     tally.merge(total.estimates.reshape(-1, 3), part.estimates.reshape(-1, 3))
                 if fit is not None:
@@ -211,7 +214,7 @@ def simulate(
     reps: int = 10_000,
     rng: Any = None,
     alpha: float = 0.05,
-    type: int | str = 1,
+    type: int | str = 2,
     keep: bool = False,
     methods: Mapping[str, Any] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -231,7 +234,8 @@ def simulate(
     alpha
         The level of the tests. Intervals have level ``1 - alpha``.
     type
-        The type of the sums of squares.
+        The type of the sums of squares. By default a term is tested after the others, as in
+        `Fit.test`.
     keep
         Whether to keep the replicates' fits, for `Study.replicates`.
     methods
@@ -240,7 +244,7 @@ def simulate(
         `AnovaTable`, a `Test`, p-values, or a dict of tests or p-values.
     checkpoint
         A folder, in which each scenario is saved as it finishes. A later call with the same
-        arguments takes those up, and runs only the rest.
+        arguments takes those up, and runs only the rest. `read_study` opens it.
 
     Examples
     --------
@@ -258,13 +262,13 @@ def simulate(
         raise ValueError(
             f"a study may have {_MOST_REPLICATES:.0e} replicates in all; ask for fewer"
         )
-    alike: dict[int, list[int]] = {}
+    names, alike = point_names(points, scenarios), dict[int, list[int]]()
     for position, one in enumerate(scenarios):
         alike.setdefault(id(one._model), []).append(position)
     places: dict[int, tuple[Cohort, int]] = {}
     cohorts = []
     for positions in alike.values():
-        keys = [root + describe(points[k]).encode() for k in positions]
+        keys = [root + names[k].encode() for k in positions]
         cohorts.append(Cohort([scenarios[k] for k in positions], keys, chosen, reps, alpha))
         places |= {position: (cohorts[-1], member) for member, position in enumerate(positions)}
     if keep:
@@ -273,15 +277,17 @@ def simulate(
     done = {
         places[k]: tallies
         for k in range(len(points))
-        if saved and (tallies := saved.load(points[k], scenarios[k]))
+        if saved and (tallies := saved.load(names[k], *places[k]))
     }
-    point_of = {place: points[k] for k, place in places.items()}
+    position_of = {place: k for k, place in places.items()}
+    shown = shown_points(points) if saved else []
 
     def finished(task: Task) -> None:
         for member in task.members if saved else ():
             assert saved is not None
-            tallies = [collector.tallies[task.cohort, member, k] for k in range(len(chosen))]
-            saved.save(point_of[task.cohort, member], tallies)
+            found = [collector.outcome(task.cohort, member, k) for k in range(len(chosen))]
+            k = position_of[task.cohort, member]
+            saved.save(names[k], shown[k], k, task.cohort, member, found)
 
     collector = _Collector(
         [task for cohort in cohorts for task in cohort.tasks(done)], keep, finished

@@ -59,6 +59,11 @@ def _column(values: list[Any]) -> list[Any]:
     return shown
 
 
+def shown_points(points: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    columns = {name: _column([point[name] for point in points]) for name in points[0]}
+    return [{name: values[k] for name, values in columns.items()} for k in range(len(points))]
+
+
 class Study(Displayed):
     """What `simulate` found, with Monte Carlo errors, beside theory where that is exact.
 
@@ -97,10 +102,7 @@ class Study(Displayed):
         """A row for each scenario, in the order that `replicates` counts them."""
         import pandas as pd
 
-        columns = {
-            name: _column([point[name] for point in self._points]) for name in self._points[0]
-        }
-        return pd.DataFrame(columns, index=range(len(self._points)))
+        return pd.DataFrame(shown_points(self._points), index=range(len(self._points)))
 
     def _frame(
         self,
@@ -148,8 +150,8 @@ class Study(Displayed):
         >>> fa.simulate(scenario, reps=100, rng=1, keep=True).replicates().r2.shape
         (100,)
         """
-        if not -len(self.scenarios) <= i < len(self.scenarios):
-            raise IndexError(f"there is no scenario {i}: the study has {len(self.scenarios)}")
+        if not -len(self._points) <= i < len(self._points):
+            raise IndexError(f"there is no scenario {i}: the study has {len(self._points)}")
         fit = self._outcomes[i][self._method(method)].fit
         if fit is None:
             raise ValueError(
@@ -204,9 +206,9 @@ class Study(Displayed):
         raise ValueError(f"kind must be 'power', 'variance' or 'distributions', not {kind!r}")
 
     def _document(self) -> Document:
-        count = len(self.scenarios)
+        count = len(self._points)
         kinds = ", ".join(dict.fromkeys("I" * kind for kind in self._kinds))
         size = f"{count:,} scenario{'s' * (count > 1)} of {self.reps:,} replicates"
-        heading = f"{size}; type {kinds} tests at alpha = {self.alpha:g}"
+        heading = f"{size}; {kinds and f'type {kinds} '}tests at alpha = {self.alpha:g}"
         shown = {name: self.tests[name].to_numpy() for name in (*self._points[0], *_SHOWN)}
         return frame_table(heading, shown, ["See .tests and .estimates."])

@@ -1,9 +1,10 @@
 """What is known exactly about some scenarios under one model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ..design.terms import Term
 from ..kernels.jit import Flags, Floats, Ints
 from ..model import squares
 from ..model.coefficients import Coefficients
@@ -60,38 +61,33 @@ def _linear_variance(scenario: Scenario) -> float:
     return variance if np.isfinite(variance) else np.nan
 
 
-def _same_meaning(a: Model, b: Model) -> bool:
-    """Whether a coefficient's name means in one model what it does in the other, apart
-    from the terms that it is adjusted for. It does not where one recodes the other."""
-    first, second = ({term.name: term for term in model.design.terms} for model in (a, b))
-    if a.design.intercept != b.design.intercept or any(
-        first[k] != second[k] for k in first.keys() & second
-    ):
-        return False
-    used = [
-        {
-            name
-            for term in own.keys() - other
-            for v in own[term].variables
-            for name in model.sources(v.name)
-        }
-        for model, own, other in ((a, first, second), (b, second, first))
-    ]
-    return used[0].isdisjoint(used[1])
+def _sources(model: Model, terms: Iterable[Term]) -> set[str]:
+    return {name for term in terms for v in term.variables for name in model.sources(v.name)}
 
 
 def _given_coefficients(scenario: Scenario, model: Model) -> dict[str, float]:
-    """What ``beta`` says of a model's coefficients."""
+    """What ``beta`` says of a model's coefficients.
+
+    A name keeps its meaning where the models differ only by terms in other columns. It does not
+    where one recodes the other, or has an interaction or power of a column that both use.
+    """
     own = scenario._model
     if scenario.beta is None or scenario.beta[~own.estimable].any():
         return {}
     given = dict(zip(own.design.coef_names, scenario.beta, strict=True))
     if model is own:
         return given
-    if not _same_meaning(own, model):
+    if own.design.intercept != model.design.intercept:
         return {}
-    contained = not scenario._mean_is_given and given.keys() <= set(model.design.coef_names)
-    return dict.fromkeys(model.design.coef_names if contained else (), 0.0) | given
+    omitted = [term for term in own.design.terms if term not in model.design.terms]
+    added = [term for term in model.design.terms if term not in own.design.terms]
+    if not _sources(own, omitted).isdisjoint(_sources(model, added)):
+        return {}
+    real = [t for t in omitted if scenario._mean_is_given or any(map(given.get, t.column_names()))]
+    if not (real or scenario._mean_is_given):  # the model contains the true mean
+        return dict.fromkeys(model.design.coef_names, 0.0) | given
+    shared = _sources(own, set(own.design.terms).difference(omitted))
+    return given if shared.isdisjoint(_sources(own, real) | _sources(model, added)) else {}
 
 
 class Theory:

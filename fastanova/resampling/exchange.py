@@ -1,0 +1,159 @@
+"""Which rearrangements of the rows leave the null model as it is, and move the tested term.
+
+The choices follow Winkler et al. (2014, NeuroImage 92:381): shuffle rows within blocks, shuffle
+whole blocks, or flip signs.
+"""
+
+import enum
+import math
+
+import numpy as np
+
+from ..kernels.arrangements import Arrangements
+from ..kernels.jit import Flags, Ints
+from ..kernels.permutations import Question
+from ..kernels.results import CLASSICAL
+from ..model.parts import Part
+from ..model.replicates import row_codes
+from .inputs import run_bounds
+
+_NONE = np.zeros(0, dtype=np.int64)
+_SPANNED_WITHIN = 1e-9
+# Fitting a mean to so few rows ties their residuals together: a pair's are exactly opposite.
+_MOST_FLIPPED_TOGETHER = 3
+REMEDY = "Average each block, and test the averages."
+
+
+class Exchange(enum.Enum):
+    ROWS = "permutations"
+    BLOCKS = "permutations of whole blocks"
+    ROW_SIGNS = "sign flips"
+    BLOCK_SIGNS = "sign flips of whole blocks"
+
+    @property
+    def flips(self) -> bool:
+        return self in (Exchange.ROW_SIGNS, Exchange.BLOCK_SIGNS)
+
+
+def _has_a_mean_for_each(part: Part, columns: int, blocks: Ints) -> bool:
+    """Whether the first ``columns`` span the indicator of every block."""
+    if part.intercept and columns and blocks.min() == blocks.max():
+        return True
+    basis = part.design.orthonormal[0][:columns, : blocks.size]
+    spanned = sum(np.square(np.bincount(blocks, part.weights * vector)) for vector in basis)
+    return bool(np.all(spanned >= np.bincount(blocks, part.weights) * (1 - _SPANNED_WITHIN)))
+
+
+def _rank_within(part: Part, question: Question, blocks: Ints) -> int:
+    """In how many directions the tested columns vary within blocks."""
+    tested = part.x[:, question.first - part.intercept : question.last - part.intercept]
+    _, firsts, places = np.unique(blocks, return_index=True, return_inverse=True)
+    changes = tested - tested[firsts[places]]
+    sizes = np.abs(changes).max(axis=0)
+    return int(np.linalg.matrix_rank(changes / np.where(sizes > 0, sizes, 1.0)))
+
+
+def choose(part: Part, question: Question, blocks: Ints | None, df: int, term: str) -> Exchange:
+    """``part`` has its columns in the order adjusted, tested, later."""
+    everyone = np.zeros(part.rows.size, dtype=np.int64)
+    # Shuffling needs rows of one variance and one weight, and it cannot move the mean.
+    alike = question.cov == CLASSICAL and part.equally_weighted
+    if not alike or not _has_a_mean_for_each(part, question.first, everyone):
+        independent = blocks is None or _has_a_mean_for_each(part, question.first, blocks)
+        return Exchange.ROW_SIGNS if independent else Exchange.BLOCK_SIGNS
+    if blocks is None or (within := _rank_within(part, question, blocks)) >= df:
+        return Exchange.ROWS
+    if within:
+        raise ValueError(
+            f"{term!r} varies partly within blocks and partly only between them, so no one kind of "
+            "shuffle tests it all. Test the two parts as separate terms."
+        )
+    sizes = np.unique(blocks, return_counts=True)[1]
+    if sizes.min() < sizes.max():
+        raise ValueError(
+            f"{term!r} is constant within blocks, so whole blocks must change places, but they "
+            f"have from {sizes.min()} to {sizes.max()} rows. {REMEDY}"
+        )
+    return Exchange.BLOCKS
+
+
+def _gap_patterns(part: Part) -> Flags:
+    """(rows, responses with a basis of their own): the rows that each has."""
+    return ~np.isnan(part.cells(part.y, part.own))
+
+
+def has_broken_block(part: Part, blocks: Ints) -> Flags:
+    """Whether each response lacks some of a block's rows, but not all."""
+    broken, count = np.zeros(part.positions.size, dtype=np.bool_), np.unique(blocks).size
+    if part.own.any():
+        by_block = _gap_patterns(part)[np.argsort(blocks)].reshape(count, blocks.size // count, -1)
+        broken[part.own] = (by_block != by_block[:, :1]).any(axis=(0, 1))
+    return broken
+
+
+def by_gaps(part: Part) -> list[Part]:
+    """Split a part into those of the responses that have the same rows."""
+    if part.cell_weights is not None or not part.own.any():
+        return [part]
+    patterns, groups = np.unique(_gap_patterns(part), axis=1, return_inverse=True)
+    pieces = [part.with_responses(~part.own)] + [
+        part.with_responses(np.flatnonzero(part.own)[groups.ravel() == k]).with_rows(rows)
+        for k, rows in enumerate(patterns.T)
+    ]
+    return [piece for piece in pieces if piece.positions.size]
+
+
+def _in_order(part: Part, blocks: Ints, how: Exchange) -> tuple[Part, Ints, int]:
+    """The part sorted by block, the blocks of what moves, and how many rows move together."""
+    if how is Exchange.ROW_SIGNS:
+        small = np.bincount(blocks)[blocks] <= _MOST_FLIPPED_TOGETHER
+        blocks = np.where(small, blocks, blocks.max() + 1 + np.arange(blocks.size))
+    if how is not Exchange.BLOCKS:
+        order = np.argsort(blocks, kind="stable")
+        return part.with_rows(order), blocks[order], 1
+    order, count = np.lexsort((*part.x.T[::-1], blocks)), np.unique(blocks).size  # like meets like
+    return part.with_rows(order), np.zeros(count, dtype=np.int64), blocks.size // count
+
+
+def drawn(part: Part, blocks: Ints, how: Exchange) -> tuple[Part, Arrangements]:
+    part, blocks, run = _in_order(part, blocks, how)
+    return part, Arrangements(how.flips, run_bounds(blocks), 0, _NONE, _NONE, run)
+
+
+def _totals(blocks: Ints, classes: Ints, most: int) -> Ints | None:
+    """Each block's distinct arrangements, unless together they are more than ``most``."""
+    totals, product = np.ones(blocks.size - 1, dtype=np.int64), 1
+    owners = np.searchsorted(blocks, classes[:-1], side="right") - 1
+    for k in np.flatnonzero(classes[:-1] > blocks[owners]):
+        rows, size = int(classes[k + 1] - blocks[owners[k]]), int(classes[k + 1] - classes[k])
+        ways = math.comb(rows, min(size, rows - size, 64))
+        if (product := product * ways) > most:
+            return None
+        totals[owners[k]] *= ways
+    return totals
+
+
+def enumerated(
+    part: Part, blocks: Ints, how: Exchange, most: int, with_gaps: bool = True
+) -> tuple[Part, Arrangements] | None:
+    """Every distinct arrangement, if there are at most so many.
+
+    ``with_gaps``, rows are equal only if each response has both or neither.
+    """
+    if how.flips:
+        part, plan = drawn(part, blocks, how)
+        total = 2 ** min(plan.bounds.size - 1, 64)
+        return (part, plan._replace(total=total)) if total <= most else None
+    part, blocks, run = _in_order(part, blocks, how)
+    codes = row_codes(part.x)
+    for step in range(2 if with_gaps and part.own.any() else 1):
+        if step:
+            codes = row_codes(np.column_stack([codes, row_codes(_gap_patterns(part))]))
+        classes = row_codes(codes.reshape(-1, run))
+        order = np.lexsort((classes, blocks))
+        bounds, edges = run_bounds(blocks[order]), run_bounds(blocks[order], classes[order])
+        if (totals := _totals(bounds, edges, most)) is None:
+            return None
+    assert totals is not None
+    rows = (order[:, None] * run + np.arange(run)).ravel()
+    return part.with_rows(rows), Arrangements(False, bounds, int(totals.prod()), edges, totals, run)

@@ -1,0 +1,78 @@
+"""How much the resampled units, rows or clusters, can show of each coefficient's variance.
+
+A coefficient is a'y for a direction a. Unit g's residuals have the covariance I - H_g, where H_g
+is its block of the hat matrix, so sum_g (a_g' (I - H_g)^(-1/2) e_g)² is unbiased for the variance.
+Its effective df are Satterthwaite's (Bell and McCaffrey 2002, Survey Methodology 28:169). Where
+H_g has an eigenvalue of 1 the residuals are always 0, and show nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels.bases import Bases
+from ..kernels.jit import Flags, Floats, Ints
+from ..model.ftests import quiet
+
+_LEVERAGE_ONE_WITHIN = 1e-11
+_ROUNDING_SHARE = 1e-13
+
+
+class Information(NamedTuple):
+    """Arrays start with the axes (bases, coefficients). Directions then have one of rows."""
+
+    directions: Floats
+    adjusted: Floats
+    unseen: Flags
+    df: Floats
+
+
+def by_unit(values: Floats, edges: Ints) -> Floats:
+    """Sum the last axis over the rows ``edges[g]:edges[g + 1]`` of each unit."""
+    lone_rows = edges.size - 1 == values.shape[-1]
+    return values if lone_rows else np.add.reduceat(values, edges[:-1], axis=-1)
+
+
+def _adjust(basis: Floats, slack: Floats, directions: Floats, edges: Ints) -> tuple[Floats, Floats]:
+    """The directions times (I - H_g)^(-1/2), and their squared lengths where it is singular."""
+    adjusted, hidden, sizes = np.empty_like(directions), 0.0, np.diff(edges)
+    for size in np.unique(sizes):
+        rows = edges[:-1][sizes == size, None] + np.arange(size)
+        blocks, own = (np.moveaxis(x[:, :, rows], 1, 3) for x in (basis, directions))
+        if size == 1:
+            axes, left, along = None, slack[:, rows, None], own
+        else:
+            axes, roots, _ = np.linalg.svd(blocks, full_matrices=False)
+            left, along = 1 - np.square(roots[..., None]), axes.mT @ own
+            left[left < _LEVERAGE_ONE_WITHIN] = 0.0
+        seen = left > 0
+        hidden += np.square(np.where(seen, 0.0, along)).sum(axis=(1, 2))
+        along = along * seen / np.sqrt(np.where(seen, left, 1.0))
+        adjusted[:, :, rows] = np.moveaxis(along if axes is None else axes @ along, 3, 1)
+    return adjusted, np.asarray(hidden)
+
+
+def _effective_df(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
+    """tr(B)² / tr(B²), where B is the covariance of the units' adjusted scores."""
+    df = np.empty(adjusted.shape[:2])
+    for k in range(adjusted.shape[1]):
+        lengths = by_unit(np.square(adjusted[:, k]), edges)
+        fitted = by_unit(basis * adjusted[:, k, None], edges)
+        lost = np.square(fitted).sum(axis=1)
+        squares = (lengths * (lengths - 2 * lost)).sum(axis=1)
+        squares += np.square(fitted @ fitted.mT).sum(axis=(1, 2))
+        with quiet():
+            df[:, k] = np.square((lengths - lost).sum(axis=1)) / squares
+    return np.fmax(df, 1.0)  # the sums cancel where one leverage is all but 1
+
+
+def of_bases(bases: Bases, slots: slice, edges: Ints, fixed: Flags, with_df: bool) -> Information:
+    """``fixed`` marks the rows that every resample has once, so that they show nothing."""
+    p = bases.kept.shape[1]
+    basis = bases.vectors[slots, :p, : edges[-1]]
+    directions = bases.rows[slots, :p] @ basis
+    adjusted, hidden = _adjust(basis, bases.slack[slots], directions, edges)
+    hidden = hidden + np.square(directions[:, :, fixed]).sum(axis=2)
+    unseen = hidden > _ROUNDING_SHARE * np.square(bases.rows[slots, :p]).sum(axis=2)
+    df = _effective_df(basis, adjusted, edges) if with_df else np.full(unseen.shape, np.nan)
+    return Information(directions, adjusted, unseen, df)

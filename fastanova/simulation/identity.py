@@ -1,0 +1,121 @@
+"""Know scenarios and methods by what they give for probe draws, however they are written."""
+
+import hashlib
+import inspect
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..design.inputs import Categories, Unusable, as_column, numbers_of
+from ..kernels.jit import Floats
+from ..model.fit import Fit
+from ..model.status import silenced
+from ..model.tables import AnovaTable, Test
+from ..runtime.seeds import OPAQUE, Stream, describe
+from .methods import Method
+from .predictors import Columns
+from .scenario import Scenario
+
+_SAME_WITHIN = 1e-9
+_PROBE_CELLS = 20_000
+_FEWEST_PROBES, _MOST_PROBES = 8, 256
+
+# What must agree exactly ("text"), to rounding ("numbers"), and where both have it ("constants").
+Identity = dict[str, Any]
+
+
+def digest(text: str | bytes) -> str:
+    return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:32]
+
+
+def agree(first: Identity, second: Identity) -> bool:
+    a, b = first.get("constants", {}), second.get("constants", {})
+    return (
+        first["text"] == second["text"]
+        and len(first["numbers"]) == len(second["numbers"])
+        and np.allclose(first["numbers"], second["numbers"], _SAME_WITHIN, 0)
+        and all(a[name] == b[name] for name in a.keys() & b.keys())
+    )
+
+
+def _sketch(values: Any) -> list[float]:
+    """Two sums that nearly any change would move, and another machine's rounding would not."""
+    flat = np.nan_to_num(np.ravel(values).astype(np.float64), posinf=1.0, neginf=-1.0)
+    centred = flat - flat[0]
+    return [
+        float(flat[0]),
+        float(np.abs(centred) @ np.cos(np.arange(flat.size)) ** 2),
+        float(centred @ np.sqrt(np.arange(flat.size))),
+    ]
+
+
+def _constants(function: Any) -> dict[str, str]:
+    """The floats that a function names. One may set a chance too small for a probe to meet."""
+    if not inspect.isfunction(function):
+        return {}
+    named = inspect.getclosurevars(function)
+    found = {**named.globals, **named.nonlocals}
+    return {name: f"{value:.9g}" for name, value in found.items() if isinstance(value, float)}
+
+
+def of_scenario(scenario: Scenario) -> Identity:
+    data, y = scenario.draw(max(2, _PROBE_CELLS // scenario.n), rng=0)
+    texts = [scenario.formula, *scenario.coef_names]
+    numbers = _sketch(y) + _sketch(y[:, 0] - y[:, 1])
+    for name, values in sorted(data.items()):
+        column = values if np.ndim(values) == 2 else as_column(values, name)
+        if isinstance(column, Categories | Unusable):
+            texts.append(describe([name, list(map(str, values))]))
+        else:
+            texts.append(name)
+            numbers += _sketch(numbers_of(column, name))
+    numbers += [] if scenario.beta is None else scenario.beta.tolist()
+    constants = _constants(scenario._function)
+    return {"text": digest(describe(texts)), "numbers": numbers, "constants": constants}
+
+
+def probe_draws(scenario: Scenario, reps: int) -> tuple[Columns, Floats, Floats]:
+    """As many as a tenth of a study's ``reps``, so that probing costs little beside it."""
+    count = min(max(_FEWEST_PROBES, reps // 10), _MOST_PROBES, reps, scenario._tile_reps)
+    return scenario._draw(Stream(b"probe", 0), count)
+
+
+def _returned(result: Any) -> tuple[list[str], list[Any]]:
+    """The names and the arrays in what a method returned."""
+    if isinstance(result, Fit):
+        return result.coef_names, [result.overall.p, result.coef, result.se, result.sigma2]
+    if isinstance(result, AnovaTable):
+        return result.terms, [result.p, result.ms]
+    if isinstance(result, Test):
+        return [result.term], [result.p]
+    if isinstance(result, Mapping):
+        return list(map(str, result)), [getattr(one, "p", one) for one in result.values()]
+    return [], [result]
+
+
+def of_function(method: Method, scenario: Scenario, reps: int) -> Identity:
+    assert method.function is not None
+    drawn, _, y = probe_draws(scenario, reps)
+    with silenced():
+        names, arrays = _returned(method.function(scenario._predictors.columns | drawn, y))
+    numbers = [number for array in arrays if np.size(array) for number in _sketch(array)]
+    constants = _constants(method.function)
+    return {"text": digest(describe(names)), "numbers": numbers, "constants": constants}
+
+
+def point_names(points: Sequence[dict[str, Any]], scenarios: Sequence[Scenario]) -> list[str]:
+    """What each grid point's draws and checkpoint go by, on any machine and version of Python.
+
+    A value such as a function has no such description, so the scenario's probe stands for it.
+    """
+    names, seen = list(map(describe, points)), Counter[str]()
+    for k, scenario in enumerate(scenarios):
+        if OPAQUE in names[k]:
+            found = of_scenario(scenario)
+            rounded = [f"{number:.5e}" for number in found["numbers"]]
+            name = names[k] + digest(describe([found["text"], rounded, found["constants"]]))
+            seen[name] += 1
+            names[k] = f"{name}#{seen[name]}"
+    return names
