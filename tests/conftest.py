@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fastanova as fa
+from fastanova.cli.main import main
 from fastanova.kernels.jit import ENTRY_POINTS
 
 matplotlib.use("agg")
@@ -56,3 +57,20 @@ def one_signature_for_each_kernel():
     assert {
         kernel.__name__: kernel.signatures for kernel in ENTRY_POINTS if len(kernel.signatures) > 1
     } == {}
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Call the command in a folder of its own. Gives its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words, status=0):
+        try:
+            code = main(list(map(str, words)))
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        assert status in (code, None), err
+        return (out, err) if status is not None else (code, out, err)
+
+    return call

@@ -389,3 +389,11 @@ def test_pooled_residuals_stand_in_for_a_lone_row(rng):
     fit = fa.ols(np.arange(40) == 0, rng.normal(size=40))
     with warnings.catch_warnings(action="error"):
         close(fa.bootstrap(fit, "residual", rng=1).se[1], fit.se[1], 0.05)
+
+
+def test_gaps_may_leave_a_stratum_of_one(rng):
+    Y = rng.normal(size=(40, 2))
+    Y[1:20, 1] = np.nan
+    with pytest.warns(fa.FitWarning, match="for 1 response"):
+        found = fa.bootstrap(fa.ols(rng.random(40), Y), strata=np.arange(40) // 20, rng=1)
+    assert np.isnan(found.low).tolist() == [[False, True]] * 4

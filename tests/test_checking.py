@@ -464,12 +464,14 @@ def test_a_covariate_of_two_values_is_like_a_factor(rng):
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC3"])
-def test_marginal_means_average_the_levels_that_a_response_has(rng, cov, degenerate):
+@pytest.mark.parametrize("formula", ["~ a * b", "~ a * z"])
+def test_marginal_means_average_the_levels_that_a_response_has(rng, cov, formula, degenerate):
     data = pd.DataFrame({"a": list("pqr") * 12, "b": np.repeat(list("uvw"), 12)})
     Y = rng.normal(size=(36, BATCH))
     Y[data.b == "u", 0] = Y[data.b == "w", 1] = Y[data.b != "v", 2] = Y[3, 3] = np.nan
-    pairs = fa.lm("~ a * b", data, y=Y, cov=cov).tukey("a")
+    data["z"] = 5.0 * (data.b == "w")
+    pairs = fa.lm(formula, data, y=Y, cov=cov).tukey("a")
     for j in range(5):
-        lone = fa.lm("~ a * b", data, y=Y[:, j], cov=cov).tukey("a")
+        lone = fa.lm(formula, data, y=Y[:, j], cov=cov).tukey("a")
         assert lone.p_adjusted.notna().all()
         close(pairs[pairs.response == j].iloc[:, 3:], lone.iloc[:, 3:], 1e-8)

@@ -121,6 +121,7 @@ class Analysis:
     ("make", "first", "second"),
     [
         (Analysis, "HC0", "HC3"),
+        (lambda text: lambda _, Y: np.where(Y[0] > 0, float(text), 0.5), "nan", "0"),
         (lambda options: lambda data, Y: fa.ols(data["x"], Y, **options), {}, {"cov": "HC3"}),
         (lambda test: lambda _, Y: test(Y[:9], Y[9:]).pvalue, stats.ttest_ind, stats.ranksums),
     ],

@@ -14,23 +14,6 @@ from twins import close
 
 import fastanova as fa
 from fastanova.cli import writing
-from fastanova.cli.main import main
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*words, status=0):
-        try:
-            code = main(list(map(str, words)))
-        except SystemExit as stop:
-            code = stop.code
-        out, err = capsys.readouterr()
-        assert code == status, err
-        return out, err
-
-    return call
 
 
 def parsed(text):
@@ -370,6 +353,9 @@ def test_the_installed_command_and_a_closed_pipe(run, rng, samples):
         (["wt", "wt ", "ko", "ko"], "only in case or spaces"),
         ([f"{k}.5" for k in range(24)], "stored as text"),
         (["1,200", "900", "1.5"], "stored as text"),
+        (["1 200", "900", "2 100"], "stored as text"),
+        (["wt", "wt.", "ko"], "a final point"),
+        (["wt", "\uff57\uff54", "ko"], "form of a letter"),
     ],
 )
 @pytest.mark.usefixtures("degenerate")

@@ -368,3 +368,29 @@ def test_the_signs_of_a_pair_flip_together(rng):
     test = fa.permutation_test(fa.lm("~ id + t", data, y=y, cov="HC3"), "t")
     differences = fa.lm("y ~ 1", {"y": y[1::2] - y[::2]})
     assert (test.n_resamples, test.p) == (256, fa.permutation_test(differences, "1").p)
+
+
+def test_a_term_that_varies_within_blocks_only_by_rounding_or_through_another(rng):
+    subject, time = np.repeat(np.arange(12), 4), np.tile([0, 0.1, 0.7, 31.3], 12)
+    base = rng.normal(50, 10, 12)[subject]
+    data = {"time": time, "base": base, "age": base + time, "rounded": base + time - time}
+    y = base + rng.normal(size=48)
+    for term in ("age", "rounded"):
+        fit = fa.lm(f"~ time + {term}", data, y=y)
+        assert fa.permutation_test(fit, term, 999, subject, rng=1).p == 0.001
+
+
+def test_gaps_that_leave_no_variation_within_blocks(rng):
+    x, Y = np.tile([0, 1], 12), rng.normal(size=(24, 2))
+    Y[np.arange(24) % 4 % 3 > 0, 0] = np.nan
+    with pytest.warns(fa.FitWarning, match="no shuffle tests it"):
+        found = fa.permutation_test(fa.ols(x, Y), "x1", blocks=np.arange(24) // 2)
+    assert list(np.isnan(found.p)) == [True, False]
+
+
+def test_few_small_levels_are_warned_of(rng):
+    fit = fa.lm(
+        "~ g + x", {"g": list("abcd") * 3, "x": rng.random(12)}, y=rng.random(12), cov="HC3"
+    )
+    with pytest.warns(fa.FitWarning, match="only 16 sign flips"):
+        fa.permutation_test(fit, "x")

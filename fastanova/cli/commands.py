@@ -1,6 +1,7 @@
 """What each command does, given its parsed arguments."""
 
 from argparse import Namespace
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,33 +9,104 @@ import numpy as np
 
 import fastanova as fa
 
+from ..design.levels import composed
+from ..runtime.messages import Message
+from ..screening.sweep import PredictorError
 from . import matching
-from .layout import InputError, Reading
-from .reading import Matrix, read_matrix, read_sheet
+from .matrices import NO_IDS, Matrix, read_matrix
+from .reading import InputError, Reading, arrow
+from .sheets import read_sheet
+from .variables import Uses, as_table
 from .writing import require_writable, write_frame
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_CODES = 12
+Notify = Callable[[str], None]
 
 
-def _model_options(arguments: Namespace) -> dict[str, Any]:
+def _for_file(path: Path, given: Iterable[str], paths: Sequence[Path]) -> list[tuple[bool, str]]:
+    """Of some ``[FILE=]VALUE``, those that apply to a file, and whether each names it."""
+    found = []
+    for text in given:
+        name, _, value = text.partition("=")
+        named = [x for x in paths if x == Path(name)] or [
+            x for x in paths if x.name == Path(name).name
+        ]
+        if not (named and value):
+            found.append((False, composed(text)))
+        elif path in named:
+            found.append((True, composed(value)))
+    return sorted(found, key=lambda pair: pair[0])
+
+
+def _readings(
+    arguments: Namespace, notify: Notify, *matrices: Path, sheet: Path | None
+) -> list[Reading]:
+    """How to read each matrix, and then the sheet."""
+    paths = [*matrices, *filter(None, [sheet])]
+    require_writable(arguments.output, paths)
+
+    def count(path: Path, given: list[str]) -> int | None:
+        numbers = [int(text) for _, text in _for_file(path, given, paths) if text.isdecimal()]
+        return numbers[-1] if numbers else None
+
+    def reading(place: int, path: Path) -> Reading:
+        ids = _for_file(path, arguments.id, paths)
+        if place == len(matrices):  # an --id that names no file is the matrices'
+            ids = [*_for_file(path, arguments.sample_id, paths), *(x for x in ids if x[0])]
+        return Reading(
+            path,
+            arguments.sep,
+            arguments.decimal,
+            count(path, arguments.skip),
+            count(path, arguments.footer),
+            not arguments.no_quotes,
+            arguments.encoding,
+            tuple(arguments.na),
+            arguments.keep_na,
+            arguments.sheet,
+            ids[-1][1] if ids else None,
+            tuple(name for _, name in _for_file(path, arguments.ignore, paths)),
+            arguments.memory,
+            notify,
+        )
+
+    return [reading(*pair) for pair in enumerate(paths)]
+
+
+def _model_options(arguments: Namespace, data: Any) -> dict[str, Any]:
     reference = {}
     for given in arguments.reference:
-        name, equals, level = given.partition("=")
+        name, equals, level = (text.strip() for text in given.partition("="))
         if not equals:
             raise InputError(f"--reference takes FACTOR=LEVEL, not {given!r}")
-        reference[name.strip()] = level.strip()
+        is_flag = name in data.column_names and data[name].type == arrow().bool_()
+        reference[name] = level.upper() if is_flag else level
     return {"reference": reference, "weights": arguments.weights, "cov": arguments.cov}
 
 
-def _matrices(paths: list[Path], arguments: Namespace, reading: Reading) -> list[Matrix]:
-    found = [
-        read_matrix(x, reading, arguments.id, arguments.ignore, arguments.memory) for x in paths
-    ]
-    for name in set(arguments.ignore).difference(*(matrix.ignored for matrix in found)):
-        raise InputError(f"--ignore names {name!r}, which is no column of a matrix")
+def _uses(arguments: Namespace, keys: Sequence[str | None]) -> Uses:
+    keys, others = (list(filter(None, names)) for names in (keys, [arguments.weights]))
+    return Uses(arguments.formula, arguments.factor, keys, others)
+
+
+def _read_matrices(
+    readings: Sequence[Reading], sheet_names: Sequence[str], samples: Sequence[str]
+) -> list[Matrix]:
+    """``samples`` are the ids that a sheet with those columns has, on either side."""
+    found = [read_matrix(reading) for reading in readings]
+    present = {*sheet_names}.union(*(matrix.names for matrix in found))
+    for name in {name for reading in readings for name in reading.ignored} - present:
+        raise InputError(f"--ignore names {name!r}, which is no column")
+    for k, reading in enumerate(readings):
+        sides = [ids for x in found[:k] + found[k + 1 :] for ids in (x.row_ids, x.column_ids)]
+        others = matching.folded(samples).union(*map(matching.folded, sides))
+        found[k] = matrix = matching.by_known_names(found[k], others)
+        is_a_sample = matching.folded([matrix.id_name]) & others and not reading.id_column
+        if is_a_sample and matching.folded(matrix.column_ids) & others:
+            reading.note(f"its first column is the sample {matrix.id_name!r}, so rows go by number")
+            found[k] = matching.by_known_names(read_matrix(reading, NO_IDS), others)
     return found
 
 
@@ -42,112 +114,109 @@ def _named(frame: "pd.DataFrame", column: str, names: list[str]) -> None:
     frame[column] = np.array(names, dtype=object)[frame[column].to_numpy()]
 
 
-def table(arguments: Namespace, reading: Reading) -> None:
-    require_writable(arguments.output, [arguments.data])
-    named = [arguments.formula, arguments.weights, *arguments.factor, *(arguments.by or ())]
-    sheet = matching.respelled(read_sheet(arguments.data, reading), named)
-    data = matching.as_table(sheet, reading, arguments.factor, None, arguments.by or ())
-    fit = fa.lm(arguments.formula, data, by=arguments.by or None, **_model_options(arguments))
+def _tell(reading: Reading, notes: list[str]) -> None:
+    for note in notes:
+        reading.note(note)
+
+
+def table(arguments: Namespace, notify: Notify) -> None:
+    [reading], uses = (
+        _readings(arguments, notify, sheet=arguments.data),
+        _uses(arguments, arguments.by),
+    )
+    data, notes = as_table(read_sheet(reading, uses.named), uses)
+    if data is None:
+        raise reading.refusal("it has no named column")
+    fit = fa.lm(arguments.formula, data, by=arguments.by or None, **_model_options(arguments, data))
+    whole = fit.anova(arguments.type)  # what is refused is refused before anything is printed
     if arguments.output is not None:
-        frame = fit.anova(arguments.type).to_frame(residuals=True)
+        frame = whole.to_frame(residuals=True)
         frame["response"] = [
             ", ".join(map(str, x)) if isinstance(x, tuple) else x for x in frame.response
         ]
         write_frame(frame, arguments.output)
-        return
-    fit.anova(arguments.type)  # what is refused is refused before anything is printed
-    for place, one in enumerate(fit):
-        print(
-            "\n" * (place > 0)
-            + one.anova(arguments.type).format(arguments.layout, arguments.format)
-        )
+    else:
+        for place, one in enumerate(fit):
+            text = one.anova(arguments.type).format(arguments.layout, arguments.format)
+            print("\n" * (place > 0) + text)
+    _tell(reading, notes)
 
 
-def screen(arguments: Namespace, reading: Reading) -> None:
+def screen(arguments: Namespace, notify: Notify) -> None:
     import pandas as pd
 
-    require_writable(arguments.output, [arguments.matrix, arguments.samples])
-    sheet = read_sheet(arguments.samples, reading, arguments.sample_id)
-    named = [arguments.formula, arguments.weights, arguments.blocks, *arguments.factor]
-    data = matching.as_table(matching.respelled(sheet, named), reading, arguments.factor, sheet.ids)
-    if arguments.blocks not in (None, *data.column_names):
-        raise InputError(f"--blocks names {arguments.blocks!r}, which {sheet.path} has not")
-    ids, whole = (
-        matching.sheet_sides(sheet)[1]["rows"],
-        _matrices([arguments.matrix], arguments, reading)[0],
-    )
-    side, _ = matching.choose_sides(
-        matching.sides_of(whole, arguments.samples_in), (sheet.path, {"rows": ids})
-    )
-    matrix = matching.oriented(whole, side, reading.notify)
-    rows, places = matching.common_samples(
-        [(matrix.path, matrix.samples), (sheet.path, ids)], reading.notify
-    )
+    *readings, samples = _readings(arguments, notify, arguments.matrix, sheet=arguments.samples)
+    uses = _uses(arguments, [arguments.blocks])
+    sheet = read_sheet(samples, uses.named)
+    [whole] = _read_matrices(readings, sheet.names, [*sheet.row_ids, *sheet.column_ids])
+    path, sides = matching.sides_of(whole, arguments.samples_in)
+    sheet = matching.with_samples_in_rows(sheet, path, [x for ids in sides.values() for x in ids])
+    side, _ = matching.choose_sides((path, sides), (samples.path, {"rows": sheet.row_ids}))
+    remarks: list[str] = []
+    matrix = matching.oriented(whole, side, remarks.append)
+    files = [(path, matrix.samples), (samples.path, sheet.row_ids)]
+    rows, places = matching.common_samples(files, notify)
+    data, notes = as_table(sheet, uses, places)
+    if data is None:
+        data = arrow().table({"": places})
     y = matching.rows_of(matrix, rows)
-    fit = fa.lm(arguments.formula, data.take(places), y=y, **_model_options(arguments))
+    fit = fa.lm(arguments.formula, data, y=y, **_model_options(arguments, data))
     tested = fa.moderate(fit, arguments.trend) if arguments.moderate or arguments.trend else fit
-    outline = fit[:0].anova()
-    terms, frames = arguments.term or sorted(outline.terms), []
-    for term, kind in zip(outline.terms, outline.kinds, strict=True):
-        if kind == "numeric" and term in data.column_names:
-            values = data[term].drop_null().unique().to_numpy()
-            if 2 < values.size <= _MOST_CODES and not (values % 1).any():
-                reading.notify(f"{term} is taken as a number; if it codes classes, pass --factor")
+    terms, frames = arguments.term or sorted(fit[:0].anova().terms), []
     if not terms:
         raise InputError("the formula has no term to test")
     for term in terms:
         test = tested.test(term)
         if test.contrast is not None:
-            reading.notify(f"{test.term}: estimates are of {test.contrast}; see --reference")
+            remarks.append(f"{test.term}: estimates are of {test.contrast}; see --reference")
         frame = test.to_frame(adjust="bh")
         _named(frame, "response", matrix.features)
         if len(terms) > 1:
             frame.insert(1, "term", term)
         if arguments.permutations:
-            found = fa.permutation_test(
-                fit,
-                term,
-                arguments.permutations,
-                arguments.blocks and data.take(places)[arguments.blocks],
-                arguments.seed,
-            )
+            blocks = arguments.blocks and data[arguments.blocks]
+            found = fa.permutation_test(fit, term, arguments.permutations, blocks, arguments.seed)
             frame["p_permutation"], frame["p_fwer"] = found.p, found.p_fwer
         frames.append(frame)
-    write_frame(pd.concat(frames, ignore_index=True), arguments.output)
+    _tell(samples, notes)
+    for remark in remarks:
+        notify(remark)
+    frame = pd.concat(frames, ignore_index=True)
+    write_frame(frame[sorted(frame, key="contrast".__eq__)], arguments.output)
 
 
-def scan(arguments: Namespace, reading: Reading) -> None:
-    paths = [arguments.predictors, arguments.responses]
-    require_writable(arguments.output, [*paths, *filter(None, [arguments.covariates])])
-    sheet = arguments.covariates and read_sheet(arguments.covariates, reading, arguments.sample_id)
-    wholes = _matrices(paths, arguments, reading)
-    sides = matching.choose_sides(
-        *(matching.sides_of(whole, arguments.samples_in) for whole in wholes)
-    )
-    x, y = (matching.oriented(*pair, reading.notify) for pair in zip(wholes, sides, strict=True))
+def scan(arguments: Namespace, notify: Notify) -> None:
+    paths = arguments.predictors, arguments.responses
+    readings = _readings(arguments, notify, *paths, sheet=arguments.covariates)
+    sheet = read_sheet(readings[2]) if arguments.covariates else None
+    known = (sheet.names, [*sheet.row_ids, *sheet.column_ids]) if sheet else ((), ())
+    wholes = _read_matrices(readings[:2], *known)
+    sides = matching.choose_sides(*(matching.sides_of(x, arguments.samples_in) for x in wholes))
+    x, y = (matching.oriented(*pair, notify) for pair in zip(wholes, sides, strict=True))
     files, covariates = [(x.path, x.samples), (y.path, y.samples)], None
     if sheet:
-        if not matching.folded(matching.sheet_sides(sheet)[1]["rows"]) & matching.folded(x.samples):
-            matching.choose_sides(matching.sheet_sides(sheet), (x.path, {"rows": x.samples}))
-            sheet = matching.transposed(sheet)
-        files.append((sheet.path, matching.sheet_sides(sheet)[1]["rows"]))
-        covariates = matching.as_table(sheet, reading, arguments.factor, sheet.ids)
-    rows = matching.common_samples(files, reading.notify)
-    found = fa.scan(
-        matching.rows_of(x, rows[0]),
-        matching.rows_of(y, rows[1]),
-        None if covariates is None or not covariates.num_columns else covariates.take(rows[2]),
-        arguments.p_threshold,
-        arguments.top,
-        missing=arguments.missing,
-        factor=arguments.classes,
-        interaction=arguments.interaction,
-    )
+        sheet = matching.with_samples_in_rows(sheet, x.path, x.samples)
+        files.append((sheet.reading.path, sheet.row_ids))
+    rows = matching.common_samples(files, notify)
+    if sheet:
+        covariates, notes = as_table(sheet, Uses("~ .", arguments.factor), rows[2])
+        _tell(sheet.reading, notes)
+    given = matching.rows_of(x, rows[0]), matching.rows_of(y, rows[1]), covariates
+    options = {"factor": arguments.classes, "interaction": arguments.interaction}
+    try:
+        found = fa.scan(
+            *given, arguments.p_threshold, arguments.top, None, arguments.missing, **options
+        )
+    except ValueError as error:
+        if not isinstance(error.__cause__, PredictorError):
+            raise
+        position, problem = error.__cause__.args
+        raise InputError(Message(f"{x.path}: {x.features[position]!r} ", problem)) from error
     frame = found.to_frame()
     _named(frame, "predictor", x.features)
     _named(frame, "response", y.features)
     write_frame(frame, arguments.output)
-    reading.notify(
+    notify(
         f"kept {len(found):,} of {found.n_tests:,} pairs; {found.left_out.size:,} predictors add "
         "nothing to the covariates"
     )

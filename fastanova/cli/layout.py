@@ -1,59 +1,107 @@
-"""Where a text file's table starts, and how its cells are written."""
+"""Where the table in a text file or workbook starts, and how its cells are separated."""
 
 import csv
 import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..design.levels import composed
 from ..runtime.extras import optional
+from . import formats
+from .cells import MISSING_WORDS, NUMBER
+from .formats import FORMATS, Format
+from .reading import InputError, Reading, arrow
 
-NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)"
-# "None" may well be a level, and "-" a strand, but neither is a number.
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-MISSING_NUMBER = (*MISSING, "na", "Na", "N/a", "NAN", "None", "none", "Null", ".", "-", "?")
 _SEPARATORS = "\t;, "
 _HEAD_LINES, _HEAD_CHARACTERS = 60, 1 << 20
+_BLOCK_BYTES, _LINES_A_BLOCK = 1 << 22, 256
+_BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff).*?[\x00-\x08\x0e-\x19]", re.DOTALL)
+
+_Records = list[tuple[int, list[str]]]
 
 
-class InputError(Exception):
-    """Something that the user can put right."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the command line says of its files. ``skip`` goes by their names, or "" for all."""
-
-    separator: str | None
-    decimal: str | None
-    skip: dict[str, int]
-    quotes: bool
-    encoding: str
-    na: tuple[str, ...]
-    sheet: str | None
-    notify: Callable[[str], None]
-
-
-class Layout(NamedTuple):
-    """``open`` gives the bytes, of which ``lines`` come before the first row of data."""
+class Source(NamedTuple):
+    """``open`` gives the bytes of some text."""
 
     open: Callable[[], Any]
     encoding: str
-    separator: str
-    decimal: str
-    lines: int
-    names: list[str]
-    longest_line: int
-    padded: bool
     quotes: bool
 
+    def lines(self) -> Iterator[str]:
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        with io.TextIOWrapper(self.open(), encoding, newline="") as text:
+            yield from text
 
-def arrow(module: str = "") -> Any:
-    return optional("pyarrow" + module, "reading files", "files")
+
+class Layout(NamedTuple):
+    """``lines`` come before the first row of data, and ``head`` has the first rows.
+
+    The first ``leading`` columns are annotations, but for that of the ``ids``. The format may say
+    how many ``rows`` there are. ``decimal`` is None unless an option or a workbook has fixed it.
+    """
+
+    source: Source
+    separator: str
+    decimal: str | None
+    lines: int
+    names: list[str]
+    head: list[str]
+    format: Format
+    ids: int
+    leading: int
+    rows: int | None
+
+    def csv_options(self, types: list[Any], missing: Sequence[str], decimal: str) -> dict[str, Any]:
+        module, numbered = arrow(".csv"), [str(k) for k in range(len(types))]
+
+        def skip_if_blank(row: Any) -> str:
+            text = row.text.replace(self.separator, "").strip()
+            return "skip" if text in ("", self.format.closing) else "error"
+
+        longest = max(map(len, [*self.head, ",".join(self.names)]))
+        block = max(_BLOCK_BYTES, _LINES_A_BLOCK * longest)
+        return {
+            "read_options": module.ReadOptions(
+                block_size=max(min(block, 1 << 26), 2 * longest),
+                skip_rows=self.lines,
+                column_names=numbered,
+                encoding=self.source.encoding,
+            ),
+            "parse_options": module.ParseOptions(
+                delimiter=self.separator,
+                quote_char='"' if self.source.quotes else False,
+                newlines_in_values=len(set(types)) == 1,
+                invalid_row_handler=skip_if_blank,
+            ),
+            "convert_options": module.ConvertOptions(
+                column_types=dict(zip(numbered, types, strict=True)),
+                null_values=missing,
+                decimal_point=decimal,
+            ),
+        }
+
+    def require_own_lines(self, reading: Reading, column: Any) -> None:
+        """A quote that is never closed, or is closed rows later, swallows the rows between."""
+        pc = arrow(".compute")
+        separators = pc.count_substring(column, self.separator)
+        long = column.filter(pc.greater_equal(separators, len(self.names) - 1))
+        broken = pc.match_substring_regex(long, f"[\\r\\n].*{re.escape(self.separator)}")
+        for text in long.filter(broken)[:1].to_pylist():
+            raise reading.refusal(
+                f"the quoted cell {text[:30]!r} runs on through other rows. If its quotation mark "
+                "is only text, pass --no-quotes."
+            )
+
+
+def _tab_separated(rows: Iterable[Iterable[Any]]) -> Source:
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(rows)
+    content = arrow().py_buffer(text.getvalue().encode())
+    return Source(lambda: arrow().input_stream(content), "utf-8", quotes=True)
 
 
 def _cell_text(cell: Any, decimal: str) -> Any:
@@ -62,7 +110,7 @@ def _cell_text(cell: Any, decimal: str) -> Any:
     return getattr(cell, "value", cell)  # a formula's error reads as it would in a CSV file
 
 
-def _sheet_as_text(path: Path, reading: Reading) -> bytes:
+def _workbook(path: Path, reading: Reading) -> Source:
     calamine = optional("python_calamine", "reading xlsx", "files")
     try:
         book = calamine.CalamineWorkbook.from_path(path)
@@ -78,44 +126,77 @@ def _sheet_as_text(path: Path, reading: Reading) -> bytes:
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:  # a label that spans rows holds for each
             row[left : left + 1] = rows[top][left : left + 1]
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t").writerows(
+    return _tab_separated(
         [_cell_text(cell, reading.decimal or ".") for cell in row] for row in rows
     )
-    return text.getvalue().encode()
 
 
-def _head(opened: Any, encoding: str, skip: int) -> list[str]:
+def _text_file(path: Path, reading: Reading) -> Source:
+    compression = "gzip" if path.suffix.lower() in (".gz", ".bgz") else None
+    source = Source(
+        lambda: arrow().input_stream(str(path), compression), reading.encoding, reading.quotes
+    )
+    with source.open() as stream:
+        if not reading.encoding.startswith(("utf-16", "utf-32")) and _BINARY.match(
+            stream.read(512)
+        ):
+            raise reading.refusal(
+                "it is binary, or has control characters. The binary files that can be read are "
+                "named .parquet, .xlsx or, if they are gzipped text, .gz."
+            )
+    return source
+
+
+def _head(source: Source, skip: int) -> list[str]:
     lines: list[str] = []
-    with io.TextIOWrapper(
-        opened, "utf-8-sig" if encoding == "utf-8" else encoding, newline=""
-    ) as text:
-        for line in itertools.islice(text, skip, skip + _HEAD_LINES):
-            lines.append(line)
-            if len(lines) > 8 and sum(map(len, lines)) > _HEAD_CHARACTERS:
-                break
+    for line in itertools.islice(source.lines(), skip, skip + _HEAD_LINES):
+        lines.append(line)
+        if len(lines) > 8 and sum(map(len, lines)) > _HEAD_CHARACTERS:
+            break
     return lines
 
 
-def _records(lines: list[str], separator: str, quotes: bool) -> list[tuple[int, list[str]]]:
+def _quoting(quotes: bool) -> Any:
+    return csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+
+
+def records_of(lines: Iterable[str], separator: str, quotes: bool) -> _Records:
     """Each row that is not blank, with the line on which it ends."""
-    reader = csv.reader(
-        lines, delimiter=separator, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    )
+    reader = csv.reader(lines, delimiter=separator, quoting=_quoting(quotes))
     rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
     return [(line, row) for line, row in rows if any(row)]
 
 
-def _usual_width(records: list[tuple[int, list[str]]]) -> tuple[int, float]:
+def _words(lines: Iterable[str], quotes: bool) -> Iterator[list[str]]:
+    """Rows whose cells are set apart by any run of spaces and tabs."""
+    plain = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(plain, delimiter=" ", skipinitialspace=True, quoting=_quoting(quotes))
+
+
+def _is_aligned(lines: list[str], quotes: bool) -> bool:
+    """Otherwise two spaces together are an empty cell."""
+    padded = any(re.search(r"^ |  | \r?$|\t", line) for line in lines[1:] + lines[:1])
+    widths = [len(row) for row in _words(lines, quotes) if row]
+    if not (padded and len(widths) > 1 and widths[-1] > 1):
+        return False
+    start = next(k for k, width in enumerate(widths) if width >= widths[-1] - 1)
+    table = widths[widths.index(widths[-1]) :]
+    return len(set(table)) == 1 and widths[start] <= widths[-1] and 2 * len(table) >= len(widths)
+
+
+def _usual_width(records: _Records) -> tuple[int, float]:
     """Of the later rows, and the share of them that have it."""
     later = [len(row) for _, row in records[len(records) // 2 :]]
     width, count = Counter(later[::-1]).most_common(1)[0]
     return width, count / len(later)
 
 
-def _separator(lines: list[str], preferred: str | None, quotes: bool) -> str:
+def _separator(lines: list[str], preferred: str | None, quotes: bool) -> str | None:
+    """None stands for columns that are aligned with spaces."""
     for separator in (preferred or "") + _SEPARATORS:
-        if records := _records(lines, separator, quotes):
+        if separator == " " and _is_aligned(lines, quotes):
+            return None
+        if records := records_of(lines, separator, quotes):
             width, share = _usual_width(records)
             # Under one name, commas are decimal marks and spaces are part of the text.
             one_column = (
@@ -126,77 +207,117 @@ def _separator(lines: list[str], preferred: str | None, quotes: bool) -> str:
     return "\t"
 
 
-def _lone_name(records: list[tuple[int, list[str]]]) -> bool:
+def _lone_name(records: _Records) -> bool:
     """Whether no row of two names follows a first row of one."""
     return all(len(row) < 2 or _has_numbers(row) for _, row in records[1:2])
 
 
 def _has_numbers(row: list[str]) -> bool:
-    return any(cell in MISSING[1:] or re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row)
+    return any(
+        cell in ("NA", *MISSING_WORDS) or re.fullmatch(NUMBER, cell.replace(",", "."))
+        for cell in row
+    )
 
 
-def _header_place(records: list[tuple[int, list[str]]]) -> int:
-    """The first row that is no comment or title. R leaves out the first name."""
-    width = _usual_width(records)[0]
+def _header_place(records: _Records, wanted: Collection[str]) -> int:
+    """The first row with all the ``wanted`` names, or else the first that is no comment or title.
+
+    R leaves out the first name, or leaves it empty.
+    """
+    width, folded = _usual_width(records)[0], {name.casefold() for name in wanted}
+    naming = [
+        (len(row) < width, place)
+        for place, (_, row) in enumerate(records[:-1])
+        if folded and len(row) in (width, width - 1) and folded <= {x.casefold() for x in row}
+    ]
+    if naming:
+        return min(naming)[1]
     later = [row for _, row in records[len(records) // 2 :] if len(row) == width]
     in_use = sum(any(column) for column in zip(*later, strict=True))
     for place, (_, row) in enumerate(records[:-1]):
         named, following = sum(map(bool, row)), records[place + 1][1]
         names_follow = sum(map(bool, following)) >= in_use - 1 and not _has_numbers(following)
         title = named < in_use and names_follow and (named == 1 or any(map(_has_numbers, later)))
+        title &= row[0] != "" or named < width - 1
         comment = row[0].startswith("#") and (names_follow or following[0].startswith("#"))
         if len(row) in (width, width - 1) and 2 * named >= in_use and not (title or comment):
             return place
     return 0
 
 
-def _decimal(path: Path, rows: list[list[str]]) -> str:
-    cells = (cell for row in rows for cell in row if "," in cell)
-    commas = [cell for cell in cells if re.fullmatch(NUMBER, cell.replace(",", "."))]
-    if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
-        raise InputError(
-            f"{path}: the comma in {commas[0]!r} may mark decimals or thousands. Say which with "
-            "--decimal, and save the file without thousands separators."
-        )
-    points = (
-        sum("." in cell and bool(re.fullmatch(NUMBER, cell)) for row in rows for cell in row)
-        if commas
-        else 0
+def _opening(source: Source) -> tuple[Format, int, dict[str, int]]:
+    """The format that a file's first lines announce, how many those are, and their numbers."""
+    lines = source.lines()
+    start = [*itertools.islice(lines, 2), *itertools.takewhile(lambda x: x[0] in "!\r\n\t", lines)]
+    for kind in FORMATS:
+        if kind.opening and (found := re.match(kind.opening, "".join(start))):
+            numbers = {name: int(text) for name, text in found.groupdict().items()}
+            return kind, found[0].count("\n"), numbers
+    return formats.PLAIN, 0, {}
+
+
+def _known_header(records: _Records) -> tuple[Format, int] | None:
+    for place, (_, row) in enumerate(records[:-1]):
+        for kind in FORMATS:
+            if not kind.opening and formats.leading_columns(kind, row):
+                return kind, place
+    return None
+
+
+def _headless(path: Path, width: int) -> tuple[Format, list[str]] | None:
+    for kind in FORMATS:
+        if kind.suffix and kind.suffix in path.suffixes[-2:]:
+            *first, stem = kind.names
+            return kind, [*first, *(f"{stem}{k + 1}" for k in range(width - len(first)))]
+    return None
+
+
+def find_layout(reading: Reading, wanted: Collection[str] = ()) -> Layout:
+    """``wanted`` are names that the header should have."""
+    path, skip = reading.path, reading.skip or 0
+    csv.field_size_limit(2**31 - 1)  # with the wrong separator, a wide row is one field
+    in_book = path.suffix.lower() in (".xlsx", ".xlsm", ".xls")
+    source = _workbook(path, reading) if in_book else _text_file(path, reading)
+    kind, numbers = formats.PLAIN, dict[str, int]()
+    if reading.skip is None:
+        kind, skip, numbers = _opening(source)
+    lines = _head(source, skip)
+    separator = (
+        "\t" if in_book or kind.opening else _separator(lines, reading.separator, source.quotes)
     )
-    return "," if commas and len(commas) >= points else "."
-
-
-def find_layout(path: Path, reading: Reading) -> Layout:
-    pa, encoding = arrow(), reading.encoding
-    source: Any = str(path)
-    if in_sheet := path.suffix.lower() in (".xlsx", ".xlsm", ".xls"):
-        source, encoding = pa.py_buffer(_sheet_as_text(path, reading)), "utf-8"
-    compression = "gzip" if path.suffix.lower() == ".gz" else None
-
-    def opened() -> Any:
-        return pa.input_stream(source, compression)
-
-    skip, quotes = reading.skip.get(path.name, reading.skip.get("")), reading.quotes or in_sheet
-    lines = _head(opened(), encoding, skipped := skip or 0)
-    separator = "\t" if in_sheet else _separator(lines, reading.separator, quotes)
-    records = _records(lines, separator, quotes)
+    if separator is None:
+        source, separator = _tab_separated(_words(source.lines(), source.quotes)), "\t"
+        lines = _head(source, skip)
+    records = records_of(lines, separator, source.quotes)
     if len(records) < 2:
         raise InputError(f"{path} has no rows under a header")
-    place = 0 if skip is not None else _header_place(records)
-    if place:
-        reading.notify(f"{path}: taking line {records[place][0]} as the header; see --skip")
-    (line, names), width = records[place], _usual_width(records[place + 1 :])[0]
+    fixed, place = bool(kind.opening) or reading.skip is not None, 0
+    if not kind.opening and (known := _known_header(records[: 2 if fixed else None])):
+        kind, place = known
+    elif _has_numbers(records[0][1][-1:]) and (headless := _headless(path, len(records[0][1]))):
+        kind, records = headless[0], [(records[0][0] - 1, headless[1]), *records]
+    elif not fixed and (place := _header_place(records, wanted)):
+        reading.note(f"taking line {records[place][0]} as the header; see --skip")
+    (line, names), rows = (
+        records[place],
+        [x for x in records[place + 1 :] if x[1][0] != kind.closing or not kind.closing],
+    )
+    if not rows:
+        raise InputError(f"{path} has no rows under a header")
+    width = _usual_width(rows)[0]
+    while len(names) > width and not names[-1]:  # only the header ends with separators
+        names = names[:-1]
     if len(names) not in (width, width - 1):
-        raise InputError(
-            f"{path}: the header has {len(names)} names, but the rows have {width} cells. "
+        raise reading.refusal(
+            f"the header has {len(names)} names, but the rows have {width} cells. "
             "See --sep, and --skip for lines above the header."
         )
-    rows = [row for _, row in records[place + 1 :]]
-    decimal = reading.decimal or ("." if in_sheet else _decimal(path, rows))
     if len(names) < width:  # the rows end with a separator, or start with R's row names
-        names = ["", *names] if any(row[-1] for row in rows) else [*names, ""]
-    padded = any(f"{separator} " in text or f" {separator}" in text for text in lines[line:])
-    longest = max(map(len, lines))
+        names = ["", *names] if any(row[-1] for _, row in rows) else [*names, ""]
+    ids, leading = formats.leading_columns(kind, names) or (0, 1 + numbers.get("extra_columns", 0))
+    skip += line + numbers.get("extra_rows", 0)
+    decimal = reading.decimal or ("." if in_book or kind is not formats.PLAIN else None)
+    names, head = list(map(composed, names)), _head(source, skip)
     return Layout(
-        opened, encoding, separator, decimal, skipped + line, names, longest, padded, quotes
+        source, separator, decimal, skip, names, head, kind, ids, leading, numbers.get("rows")
     )

@@ -2,18 +2,23 @@
 
 import argparse
 import codecs
+import io
+import math
 import os
-import re
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import fastanova as fa
 
+from ..design.levels import composed
+from ..runtime.messages import Hint, Message
 from . import commands, demo
-from .layout import InputError, Reading
+from .reading import InputError
 
 _EXAMPLES = {
     "table": [
@@ -29,20 +34,36 @@ _EXAMPLES = {
     ],
     "demo": ["fastanova demo"],
 }
-# The API's remedies, as they are given here.
-_REMEDIES: dict[str, Any] = {
-    r"\b(p_threshold|top|reference|interaction|missing|type)=": lambda m: (
-        f"--{m[1].replace('_', '-')} "
-    ),
-    r"make the column categorical": "name it with --factor",
-    r"(has no column '.*There are: .*)": r"\1 If those are not its names, see --skip and --sep.",
-    r"give the response once.*": "table takes a formula with a response, and screen one without",
-    r"Convert them": "See --decimal",
-    r"set it to missing": "pass it with --na",
-    r"factor=True": "--classes",
-    r";? see \.status": "",
-    r" ([,.])(?= |$)|  +": lambda m: m[1] or " ",
+# How the commands spell the parts of the library's messages that name its arguments.
+_HINTS = {
+    Hint.BY: "--by",
+    Hint.CATEGORICAL: "name it with --factor",
+    Hint.CLASSES: "--classes",
+    Hint.CONVERT: "See --decimal",
+    Hint.INTERACTION: "--interaction",
+    Hint.KEEP_FEWER: "Pass a small --p-threshold, or --top, to keep only the best.",
+    Hint.MISSING: "--missing ",
+    Hint.NO_CODE: "--missing nan",
+    Hint.NO_SUCH_COLUMN: " If the file's names were misread, see --skip and --sep.",
+    Hint.ONEWAY: "",
+    Hint.P_THRESHOLD: "--p-threshold",
+    Hint.REFERENCE: "--reference",
+    Hint.RESPONSE_ONCE: "table takes a formula with a response, and screen one without",
+    Hint.SEE_STATUS: "",
+    Hint.SET_MISSING: "pass it with --na",
+    Hint.SET_NAN: "pass them with --na",
+    Hint.TYPE_TWO: "--type 2",
+    Hint.WELCH: "In a screen, --permutations gives p-values that hold.",
 }
+_MOST_PERMUTATIONS = 10**9
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM stops the work as Ctrl-C does, so that a file half written is removed."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,12 +71,13 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"fastanova: error: {message}; see {self.prog} --help\n")
 
 
-def _notify(message: object) -> None:
-    text = str(message)
-    for pattern, replacement in _REMEDIES.items():
-        text = re.sub(pattern, replacement, text)
+def _notify(message: object, kind: str = "") -> None:
+    """``message`` is text, an error or a warning."""
+    parts: Sequence[object] = getattr(message, "args", ())
+    said = parts[0] if len(parts) == 1 else message
+    text = said.spelled(_HINTS) if isinstance(said, Message) else str(said)
     plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    print(f"fastanova: {plain}", file=sys.stderr)
+    print(f"fastanova: {kind}{plain}", file=sys.stderr)
 
 
 def _separator(text: str) -> str:
@@ -72,15 +94,16 @@ def _encoding(text: str) -> str:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
-def _count(text: str) -> int:
-    if not text.isdigit():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+def _count(text: str, least: int = 0, most: float = math.inf) -> int:
+    if not (text.isdecimal() and least <= int(text) <= most):
+        limit = f" to {most:,}" * (most < math.inf)
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}{limit}")
     return int(text)
 
 
-def _skip(text: str) -> tuple[str, int]:
-    name, _, lines = text.rpartition("=")
-    return Path(name).name, _count(lines)
+def _count_for_file(text: str) -> str:
+    _count(text.rpartition("=")[2])
+    return text
 
 
 def _add_files(parser: argparse.ArgumentParser, matrices: bool) -> None:
@@ -91,21 +114,33 @@ def _add_files(parser: argparse.ArgumentParser, matrices: bool) -> None:
     add = parser.add_argument_group(
         "reading files (CSV, TSV, either gzipped, Parquet or xlsx)"
     ).add_argument
-    add("--factor", metavar="COLUMN", help="a column that is a factor, whatever it holds", **many)
+    add(
+        "--factor",
+        type=composed,
+        metavar="COLUMN",
+        help="a column that is a factor, whatever it holds",
+        **many,
+    )
     add("--na", metavar="TEXT", help="another spelling of a missing value", **many)
+    add("--keep-na", action="store_true", help="NA is a label, where a column has labels")
     add("--sep", type=_separator, help="the separator, if not a tab, semicolon, comma or space")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
-    add("--skip", type=_skip, metavar="[FILE=]N", help="the lines above the header", **many)
+    counted: dict[str, Any] = many | {"type": _count_for_file, "metavar": "[FILE=]N"}
+    add("--skip", help="the lines above the header", **counted)
+    add("--footer", help="the last rows, which are no data", **counted)
     add("--no-quotes", action="store_true", help="quotation marks are only text")
     add("--encoding", type=_encoding, default="utf-8", help="of text files (default: utf-8)")
     add("--sheet", help="the sheet of a workbook (default: the first)")
     if matrices:
-        add("--id", metavar="COLUMN", help="a matrix's column of ids (default: the first)")
-        add("--sample-id", metavar="COLUMN", help="the same, for the table of samples")
-        add("--ignore", metavar="COLUMN", help="a column of a matrix to leave out", **many)
+        named: dict[str, Any] = many | {"metavar": "[FILE=]COLUMN"}
+        add("--id", help="a matrix's column of ids (default: the first)", **named)
+        add("--sample-id", metavar="COLUMN", help="the same, for the table of samples", **many)
+        add("--ignore", help="a column to leave out", **named)
         add("--samples-in", choices=["rows", "columns"], help="where the ids cannot tell")
+    else:
+        parser.set_defaults(id=[], sample_id=[], ignore=[])
     add = parser.add_argument_group("resources").add_argument
-    add("--threads", type=_count, metavar="N", help="default: every core")
+    add("--threads", type=partial(_count, least=1), metavar="N", help="default: every core")
     add(
         "--memory",
         type=float,
@@ -117,8 +152,15 @@ def _add_files(parser: argparse.ArgumentParser, matrices: bool) -> None:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--reference", action="append", default=[], metavar="FACTOR=LEVEL", help="a first level")
-    add("--weights", metavar="COLUMN", help="precision weights")
+    add(
+        "--reference",
+        type=composed,
+        action="append",
+        default=[],
+        metavar="FACTOR=LEVEL",
+        help="a first level",
+    )
+    add("--weights", type=composed, metavar="COLUMN", help="precision weights")
     add(
         "--cov",
         default="classical",
@@ -144,28 +186,39 @@ def _parser() -> argparse.ArgumentParser:
 
     table = command("table", "print a model's analysis of variance")
     table.add_argument("data", type=Path, help="a table with a row for each observation")
-    table.add_argument("formula", help='in R\'s syntax, such as "y ~ x + g"')
+    table.add_argument("formula", type=composed, help='in R\'s syntax, such as "y ~ x + g"')
     table.add_argument("--type", type=int, choices=[1, 2, 3], default=1, help="of sums of squares")
     table.add_argument("--layout", choices=["r", "textbook", "excel"], default="r")
     table.add_argument("--format", choices=["text", "markdown", "html", "latex"], default="text")
-    table.add_argument("--by", action="append", metavar="KEY", help="fit each group of rows")
+    table.add_argument(
+        "--by",
+        type=composed,
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="fit each group of rows",
+    )
     _add_model(table)
     _add_files(table, matrices=False)
 
     screen = command("screen", "test a term in each feature of a matrix")
     screen.add_argument("matrix", type=Path, help="features by samples, or samples by features")
-    screen.add_argument("formula", help='with no left side, such as "~ age + group"')
+    screen.add_argument("formula", type=composed, help='with no left side, such as "~ age + group"')
     screen.add_argument("--samples", type=Path, required=True, help="a table with a row a sample")
-    screen.add_argument("--term", action="append", help="a term or hypothesis (default: each term)")
+    screen.add_argument(
+        "--term", type=composed, action="append", help="a term or hypothesis (default: each term)"
+    )
     screen.add_argument("--moderate", action="store_true", help="empirical-Bayes variances")
     screen.add_argument("--trend", action="store_true", help="the same, following the mean")
     screen.add_argument(
         "--permutations",
-        type=_count,
+        type=partial(_count, most=_MOST_PERMUTATIONS),
         metavar="N",
         help="add p-values by permuting the unmoderated F",
     )
-    screen.add_argument("--blocks", metavar="COLUMN", help="permute only within these")
+    screen.add_argument(
+        "--blocks", type=composed, metavar="COLUMN", help="groups of related samples"
+    )
     screen.add_argument("--seed", type=_count, default=0, help="of the permutations (default: 0)")
     _add_model(screen)
     _add_files(screen, matrices=True)
@@ -175,10 +228,17 @@ def _parser() -> argparse.ArgumentParser:
     scan.add_argument("responses", type=Path, help="likewise")
     scan.add_argument("--covariates", type=Path, metavar="FILE", help="a table, either way round")
     scan.add_argument("--p-threshold", type=float, metavar="P", help="keep p-values up to this")
-    scan.add_argument("--top", type=_count, metavar="K", help="keep each response's best so many")
+    scan.add_argument(
+        "--top",
+        type=partial(_count, least=1),
+        metavar="K",
+        help="keep each response's best so many",
+    )
     scan.add_argument("--missing", type=float, metavar="CODE", help="a predictor's missing value")
     scan.add_argument("--classes", action="store_true", help="test predictors as factors")
-    scan.add_argument("--interaction", metavar="COVARIATE", help="test the interaction with it")
+    scan.add_argument(
+        "--interaction", type=composed, metavar="COVARIATE", help="test the interaction with it"
+    )
     _add_files(scan, matrices=True)
 
     command("demo", "a table from real data, then a million fits")
@@ -189,20 +249,21 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "demo":
         demo.run()
         return
-    given = arguments.sep, arguments.decimal, dict(arguments.skip), not arguments.no_quotes
-    reading = Reading(*given, arguments.encoding, tuple(arguments.na), arguments.sheet, _notify)
     with fa.config(threads=arguments.threads, memory=arguments.memory):
-        getattr(commands, arguments.command)(arguments, reading)
+        getattr(commands, arguments.command)(arguments, _notify)
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     arguments, warned = _parser().parse_args(words), set()
 
     def show(message: Any, *_: Any) -> None:
         if str(message) not in warned:
             warned.add(str(message))
-            _notify(f"warning: {message}")
+            _notify(message, "warning: ")
 
+    before = signal.signal(signal.SIGTERM, _terminate)
     try:
         with warnings.catch_warnings(action="always", category=fa.FitWarning):
             warnings.showwarning = show  # type: ignore[assignment]
@@ -210,9 +271,9 @@ def main(words: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has seen enough, and Python must not flush again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         _notify("interrupted")
-        return 130
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     except (
         InputError,
         ValueError,
@@ -222,6 +283,8 @@ def main(words: Sequence[str] | None = None) -> int:
         ImportError,
         MemoryError,
     ) as error:
-        _notify(f"error: {error.args[0] if isinstance(error, KeyError) else error}")
+        _notify(error, "error: ")
         return 1
+    finally:
+        signal.signal(signal.SIGTERM, before)
     return 0

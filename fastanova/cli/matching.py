@@ -1,6 +1,5 @@
 """Match the samples of several files by their ids, whichever way round each file has them."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .layout import MISSING, InputError, Reading, arrow
-from .reading import Matrix, Sheet, as_ids, listed, require_distinct, typed, without_missing
+from ..design.levels import composed
+from .matrices import Matrix
+from .reading import InputError, listed, require_distinct
+from .sheets import Sheet
 
 _NEEDS_IDS = ". Each file needs ids, in its first column or the one that --id or --sample-id names."
 
@@ -34,8 +35,21 @@ class SomeRows:
         return self._values[:, key[1]][self._rows[key[0]]]
 
 
+def _fold(name: str) -> str:
+    return composed(name).casefold()
+
+
 def folded(ids: Sequence[str]) -> set[str]:
-    return set(map(str.casefold, ids)) - {""}
+    return set(map(_fold, ids)) - {""}
+
+
+def by_known_names(matrix: Matrix, others: set[str]) -> Matrix:
+    """Name each column as other files do, if the format has several names for one sample."""
+    names = [
+        next((alias for alias in matrix.format.aliases(name) if _fold(alias) in others), name)
+        for name in matrix.column_ids
+    ]
+    return matrix._replace(column_ids=names)
 
 
 def _shown(ids: Sequence[str]) -> str:
@@ -75,79 +89,21 @@ def oriented(matrix: Matrix, side: str, notify: Callable[[str], None]) -> Orient
     require_distinct(found.samples, f"in {matrix.path}, a sample id", _NEEDS_IDS)
     if (extra := len(found.features) - len(set(found.features))) > 0:
         notify(f"{matrix.path}: {extra:,} feature id(s) are repeated; each has its own results")
+    if matrix.missing_values:
+        notify(
+            f"{matrix.path}: {matrix.missing_values:,} of {matrix.values.size:,} values are "
+            "missing; each test leaves out the samples that it lacks"
+        )
     return found
 
 
-def sheet_sides(sheet: Sheet) -> tuple[Path, dict[str, list[str]]]:
-    others = [name for k, name in enumerate(sheet.names) if k != sheet.ids]
-    return sheet.path, {"rows": as_ids(sheet.columns[sheet.ids]), "columns": others}
-
-
-def transposed(sheet: Sheet) -> Sheet:
-    pa, ids = arrow(), sheet_sides(sheet)[1]
-    cells = [as_ids(column) for k, column in enumerate(sheet.columns) if k != sheet.ids]
-    columns = [pa.array(ids["columns"]), *map(pa.array, zip(*cells, strict=True))]
-    return Sheet(sheet.path, ["", *ids["rows"]], columns, 0, sheet.decimal or ".")
-
-
-def respelled(sheet: Sheet, texts: Sequence[str | None]) -> Sheet:
-    """Give each column the case in which a formula or option names it, if no other has that."""
-    words = {
-        word
-        for text in filter(None, texts)
-        for word in [text, *re.findall(r"(?<=`)[^`]+(?=`)|[\w.]+(?![\w.]*\s*\()", text)]
-    }
-    names, alike = list(sheet.names), [name.casefold() for name in sheet.names]
-    for word in words.difference(names):
-        if (
-            alike.count(word.casefold()) == 1
-            and sheet.names[alike.index(word.casefold())] not in words
-        ):
-            names[alike.index(word.casefold())] = word
-    return sheet._replace(names=names)
-
-
-def _as_labels(written: Any, values: Any, declared: bool) -> Any:
-    """Labels that are numbers sort as numbers, but 1.1 and 1.10 stay two."""
-    pa, pc = arrow(), arrow(".compute")
-    if pa.types.is_dictionary(written.type):
-        return written
-    if not declared:
-        return (
-            values
-            if len(values.unique().drop_null()) == len(written.unique().drop_null())
-            else written
-        )
-    levels = written.take(pc.sort_indices(values)).unique().drop_null()
-    codes = pa.array(pc.index_in(written, levels).to_pylist(), pa.int32())
-    return pa.DictionaryArray.from_arrays(codes, levels)
-
-
-def as_table(
-    sheet: Sheet,
-    reading: Reading,
-    factors: Sequence[str],
-    skipped: int | None = None,
-    keys: Sequence[str] = (),
-) -> Any:
-    """An Arrow table of numbers and text, in which ``factors`` are categorical."""
-    pa = arrow()
-    named = [
-        (name, x)
-        for k, (name, x) in enumerate(zip(sheet.names, sheet.columns, strict=True))
-        if name and k != skipped
-    ]
-    require_distinct([name for name, _ in named], f"in {sheet.path}, a column's name")
-    columns = {}
-    for name, column in named:
-        plain = without_missing(column, reading, MISSING if sheet.decimal else ())
-        values = typed(column, sheet.decimal, reading) if sheet.decimal else plain
-        if name in factors or name in keys:
-            values = _as_labels(plain, values, name in factors)
-        columns[name] = values
-    for name in set(factors).difference(columns):
-        raise InputError(f"--factor names {name!r}, but {sheet.path} has {listed(list(columns))}")
-    return pa.table(columns)
+def with_samples_in_rows(sheet: Sheet, path: Path, ids: Sequence[str]) -> Sheet:
+    """Turn a table of samples, unless its rows have some of another file's ``ids``."""
+    if folded(sheet.row_ids) & folded(ids):
+        return sheet
+    sides = {"rows": sheet.row_ids, "columns": sheet.column_ids}
+    choose_sides((sheet.reading.path, sides), (path, {"either": list(ids)}))
+    return sheet.transposed()
 
 
 def common_samples(
@@ -155,9 +111,11 @@ def common_samples(
 ) -> list[NDArray[np.intp]]:
     """Each file's positions of the samples that all have, in the first file's order."""
     for path, ids in files:
-        require_distinct([name for name in ids if name], f"in {path}, a sample id", _NEEDS_IDS)
+        require_distinct(
+            [composed(name) for name in ids if name], f"in {path}, a sample id", _NEEDS_IDS
+        )
     # Case counts only where some file needs it to tell two samples apart.
-    key = str.casefold if all(len(folded(ids)) == len(set(ids) - {""}) for _, ids in files) else str
+    key = _fold if all(len(folded(ids)) == len(set(ids) - {""}) for _, ids in files) else composed
     everywhere = set.intersection(*(set(map(key, ids)) for _, ids in files)) - {""}
     if not everywhere:
         raise InputError("no sample is in all of the files")

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.files import replacing
-from .layout import NUMBER, InputError, arrow
+from .cells import NUMBER
+from .reading import InputError, arrow
 
 if TYPE_CHECKING:
     import pandas as pd

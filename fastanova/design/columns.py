@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats
 from ..runtime.memory import require_memory
+from ..runtime.messages import Hint, Message
 from .arguments import suggestion
-from .evaluate import level_label
 from .inputs import Categories, Column, numbers_of
+from .levels import level_label
 from .terms import Design, Term, Variable
 
 MOST_COLUMNS = 5_000
@@ -27,13 +28,16 @@ def as_factor(
     levels = np.flatnonzero(seen[:-1])
     if levels.size > MOST_COLUMNS:
         raise ValueError(
-            f"the factor {name!r} has {levels.size:,} levels, and a design may have "
-            f"{MOST_COLUMNS:,} columns. If it is an id or a number stored as text, leave it "
-            "out or convert it; for one factor alone use fastanova.oneway."
+            Message(
+                f"the factor {name!r} has {levels.size:,} levels, and a design may have "
+                f"{MOST_COLUMNS:,} columns. If it is an id or a number stored as text, leave it "
+                "out or convert it",
+                Hint.ONEWAY,
+                ".",
+            )
         )
-    # As in R, numbers that print alike are one level.
     texts = [level_label(level) for level in factor.levels[levels]]
-    labels = list(dict.fromkeys(texts))
+    labels = list(texts)
     if reference is not None:
         first = level_label(reference)
         if first not in labels:
@@ -122,6 +126,10 @@ def require_finite(name: str, values: NDArray[Any], used: Flags) -> None:
         rows = np.flatnonzero(np.isinf(values).any(axis=0) & used)
         if rows.size:
             raise ValueError(
-                f"{name} is infinite in {rows.size} row(s), first at position {rows[0]}. "
-                "Correct those values, or set them to NaN to drop the rows."
+                Message(
+                    f"{name} is infinite in {rows.size} row(s), first at position {rows[0]}. "
+                    "Correct those values, or ",
+                    Hint.SET_NAN,
+                    " to drop the rows.",
+                )
             )

@@ -1,14 +1,15 @@
 """Compute a formula's variables from a table: arithmetic, and a fixed list of functions."""
 
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from ..kernels.jit import Floats
+from ..runtime.messages import Hint, Message
 from .inputs import Categories, Column, as_categories, numbers_of
-from .syntax import FormulaError, Node, deparse, number_label
+from .levels import composed, level_label
+from .syntax import FormulaError, Node, deparse
 from .table import Table
 
 _CONSTANTS = {"pi": np.pi, "TRUE": 1.0, "FALSE": 0.0, "T": 1.0, "F": 0.0}
@@ -83,18 +84,7 @@ _FUNCTIONS: dict[str, Callable[..., Floats]] = {
     "poly": _poly,
     **{name: lambda x, *, _name=name: getattr(np, _name)(x) for name in _ELEMENTWISE},
 }
-_FACTOR = ("factor", "as.factor")
-
-
-def level_label(level: Any) -> str:
-    """A level as R writes it in a coefficient's name."""
-    if isinstance(level, bool | np.bool_):
-        return "TRUE" if level else "FALSE"
-    if isinstance(level, float | np.floating):
-        value = float(level)
-        whole = value.is_integer() and abs(value) < 2**53
-        return str(int(value)) if whole else number_label(float(f"{value:.15g}"))
-    return str(level).removesuffix(" 00:00:00") if isinstance(level, datetime) else str(level)
+FACTOR_FUNCTIONS = ("factor", "as.factor")
 
 
 def _number(node: Node, table: Table) -> Any:
@@ -113,7 +103,7 @@ def _compare(node: Node, table: Table) -> Categories:
     if right.kind == "string":
         factor = as_categories(_column(left, table))
         labels = np.array([*map(level_label, factor.levels), ""], dtype=object)
-        a, b, missing = labels[factor.codes], right.text, factor.codes < 0
+        a, b, missing = labels[factor.codes], composed(right.text), factor.codes < 0
     else:
         a, b = _number(left, table), _number(right, table)
         missing = np.isnan(a) | np.isnan(b)
@@ -130,17 +120,23 @@ def _checked(node: Node, result: Any, *operands: Any) -> Any:
         if undefined.any():
             row = int(np.nonzero(np.atleast_1d(undefined))[-1][0])
             raise ValueError(
-                f"{deparse(node)} is undefined in {np.count_nonzero(undefined)} row(s), first at "
-                f"position {row}. Change the expression, or set those values to NaN to drop them."
+                Message(
+                    f"{deparse(node)} is undefined in {np.count_nonzero(undefined)} row(s), "
+                    f"first at position {row}. Change the expression, or to drop those values ",
+                    Hint.SET_NAN,
+                    ".",
+                )
             )
     return result if np.ndim(result) else float(result)
 
 
 def _call(node: Node, table: Table) -> Column | float:
-    if node.text in ("I", *_FACTOR):
+    if node.text in ("I", *FACTOR_FUNCTIONS):
         if len(node.args) != 1:
             raise FormulaError(
-                f"{node.text}() takes one argument; set a first level with reference="
+                Message(
+                    f"{node.text}() takes one argument; set a first level with ", Hint.REFERENCE
+                )
             )
         return (
             evaluate(node.args[0], table)
@@ -148,7 +144,7 @@ def _call(node: Node, table: Table) -> Column | float:
             else as_categories(_column(node.args[0], table))
         )
     if node.text not in _FUNCTIONS:
-        known = ", ".join(["I", *_FACTOR, *_FUNCTIONS])
+        known = ", ".join(["I", *FACTOR_FUNCTIONS, *_FUNCTIONS])
         raise FormulaError(
             f"{node.text}() is not supported here. Formulas may use {known}, and cbind on the left."
         )

@@ -1,6 +1,7 @@
 """Each way of asking for a fit becomes a ``Request``."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,14 @@ from numpy.typing import NDArray
 
 from ..kernels.jit import Flags, Floats
 from ..runtime.background import interruptibly
+from ..runtime.messages import Hint, Message
 from . import evaluate
 from .arguments import as_flag, suggestion
 from .columns import as_factor, as_numeric, codes_for, fill_matrix, require_finite, require_room
 from .formula import Formula, expand
 from .groups import Groups, room_for, sort_into_groups, sorted_columns
 from .inputs import Categories, Column, as_categories, missing_in, numbers_of
-from .libraries import require_same_index
+from .labels import labels_of, places_of, require_labels, require_same_rows
 from .matrices import as_matrix, as_numbers
 from .responses import Responses, Weights, observed_rows, read_responses, read_weights, row_weights
 from .sample import Sample
@@ -110,7 +112,7 @@ def _grouped(
 
 def _responses_of(formula: Formula, table: Table, y: Any) -> Responses:
     if (y is None) != bool(formula.responses):
-        raise FormulaError("give the response once: on the left of ~, or as y=")
+        raise FormulaError(Message(Hint.RESPONSE_ONCE))
     if y is not None:
         return read_responses(y, table.rows)
     names = [
@@ -131,12 +133,17 @@ def _responses_of(formula: Formula, table: Table, y: Any) -> Responses:
     )
 
 
-def _weights_of(weights: Any, shape: tuple[int, ...], table: Table | None = None) -> Weights:
+def _weights_of(weights: Any, y: Responses, table: Table | None = None) -> Weights:
     if weights is None:
         return Weights()
+    shape = y.values.shape
     if isinstance(weights, str) and table is not None:
         return read_weights(numbers_of(table[weights], f"the weights {weights!r}"), shape)
-    return read_weights(as_matrix(weights, "weights")[0], shape)
+    values, names = as_matrix(weights, "weights")
+    if values.ndim == 2 and values.shape[1] > 1 and not y.single:
+        places = places_of(y.names, "the responses", names, "weights")
+        values = values if isinstance(places, slice) else values[:, places]
+    return read_weights(values, shape)
 
 
 def _variables_of(
@@ -163,8 +170,11 @@ def _variables_of(
     for name in reference:
         if name not in factors:
             raise ValueError(
-                f"reference= names {name!r}, which is no factor of the model. "
-                f"{suggestion(name, factors)}"
+                Message(
+                    Hint.REFERENCE,
+                    f" names {name!r}, which is no factor of the model. ",
+                    suggestion(name, factors),
+                )
             )
     return variables, values
 
@@ -220,8 +230,8 @@ def read_rows(
     columns = [evaluate.variable(node, table) for node in formula.variables]
     key_columns = [as_categories(table[key]) for key in keys]
     responses = _responses_of(formula, table, y)
-    checked_weights = _weights_of(weights, responses.values.shape, table)
-    index = require_same_index(**table.labelled, y=y, weights=weights)
+    checked_weights = _weights_of(weights, responses, table)
+    index = require_same_rows(**table.labelled, y=y, weights=weights)
     responses = responses._replace(row_index=index)
 
     incomplete = np.zeros(len(responses.values), dtype=np.bool_)
@@ -323,8 +333,8 @@ def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Reque
         )
     x = x[:, None] if x.ndim == 1 else x
     responses = read_responses(y, len(x))
-    checked_weights = _weights_of(weights, responses.values.shape)
-    responses = responses._replace(row_index=require_same_index(X=predictors, y=y, weights=weights))
+    checked_weights = _weights_of(weights, responses)
+    responses = responses._replace(row_index=require_same_rows(X=predictors, y=y, weights=weights))
     named = names is not None and all(isinstance(name, str) for name in names)
     design = numeric_design(
         tuple(names) if names is not None and named else x.shape[1], as_flag(intercept, "intercept")
@@ -336,7 +346,10 @@ def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Reque
     for name, column in zip(() if all_finite else design.term_names, x.T, strict=False):
         require_finite(f"the predictor {name!r}", column[None], used)
     own = interruptibly(lambda: x.copy(order="K"), 10 * x.size)
-    return _ungrouped(design, own[:, None, :], responses, checked_weights, used, {})
+    request = _ungrouped(design, own[:, None, :], responses, checked_weights, used, {})
+    if names is None or x.shape[1] == 1:
+        return request
+    return request._replace(sample=replace(request.sample, column_labels=names))
 
 
 def from_stack(designs: Any, y: Any, intercept: bool, weights: Any) -> Request:
@@ -347,7 +360,11 @@ def from_stack(designs: Any, y: Any, intercept: bool, weights: Any) -> Request:
             f"but they have shapes {x.shape} and {values.shape}"
         )
     x = x[:, :, None] if x.ndim == 2 else x
-    responses = read_responses(values.T, None)
+    by_cell = weights if np.ndim(weights) == 2 else None
+    require_same_rows(X=designs, y=y, weights=by_cell)
+    rows = require_same_rows(1, X=designs, y=y, weights=by_cell)
+    require_labels(labels_of(weights) if by_cell is None else None, "weights", rows, "the rows")
+    responses = read_responses(values.T, None)._replace(row_index=rows)
     checked_weights = Weights()
     if weights is not None:
         given = as_numbers(weights, "weights")[0]

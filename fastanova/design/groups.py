@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..kernels.grouping import count_codes, place_rows, take_rows
 from ..kernels.jit import Floats, Ints, Slots
 from ..kernels.views import view_of
+from ..runtime.messages import Hint, Message
 from ..runtime.tiles import Tiling, map_ranges, tile_size
 from .inputs import Categories, factorised
 
@@ -43,7 +44,7 @@ def sort_into_groups(keys: Sequence[Categories]) -> Groups:
     count_codes(key.codes, counts)
     ends = np.cumsum(counts)
     if not ends.size or ends[-1] == 0:
-        raise ValueError("no row is left to fit: each has a missing value in by=")
+        raise ValueError(Message("no row is left to fit: each has a missing value in ", Hint.BY))
     order = np.empty(ends[-1], dtype=np.int32)
     place_rows(key.codes, ends - counts, order)
     return Groups(key.levels[counts > 0], np.concatenate([[0], ends[counts > 0]]), order)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..kernels.grouping import count_codes
 from ..kernels.jit import Flags, Floats, Ints, Slots
 from ..kernels.views import READABLE
+from .levels import distinct_levels
 from .libraries import is_pandas, library_of, through_narwhals
 
 _NUMBER_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
@@ -125,6 +126,8 @@ def _from_pandas(series: Any) -> Column:
         return Categories(
             categorical.codes.astype(np.int32), dtype.categories.to_numpy(object), True
         )
+    if is_pandas(dtype, "ArrowDtype") and hasattr(dtype.pyarrow_dtype, "index_type"):
+        return _from_dictionary(getattr(series, "array", series).__arrow_array__())
     if is_pandas(dtype, "StringDtype"):
         return factorised(series)
     if dtype.kind in "iu":
@@ -164,6 +167,8 @@ def _from_narwhals(series: Any) -> Column:
     levels = (
         list(series.dtype.categories) if declared else sorted(text.drop_nulls().unique().to_list())
     )
+    if not levels:
+        return Categories(np.full(len(text), -1, dtype=np.int32), as_labels(levels))
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int32)
     numbered = codes.fill_null(-1).to_numpy().astype(np.int32)
     return Categories(numbered, np.array(levels, dtype=object), series.dtype != narwhals.String)
@@ -183,9 +188,20 @@ def as_array(values: Any, what: str) -> NDArray[Any]:
     return array if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
 
 
+def _merged(factor: Categories) -> Categories:
+    if (found := distinct_levels(factor.levels, keep_order=factor.declared)) is None:
+        return factor
+    return Categories(np.array([*found[0], -1], np.int32)[factor.codes], found[1], factor.declared)
+
+
 def as_column(values: Any, what: str) -> Column:
     if isinstance(values, Categories | Unusable):
         return values
+    column = _read_column(values, what)
+    return _merged(column) if isinstance(column, Categories) else column
+
+
+def _read_column(values: Any, what: str) -> Column:
     if is_pandas(values, "Series", "Index") or (
         library_of(values) == "pandas" and getattr(values, "ndim", 0) == 1
     ):
@@ -214,7 +230,9 @@ def missing_in(column: Column) -> Flags:
 def as_categories(column: Column) -> Categories:
     if isinstance(column, Categories):
         return column
-    return factorised(column.values if isinstance(column, Unusable) else column)
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        raise TypeError("poly() gives several columns, so it cannot be used as labels")
+    return _merged(factorised(column.values if isinstance(column, Unusable) else column))
 
 
 def numbers_of(column: Column, what: str) -> NDArray[Any]:
@@ -233,8 +251,8 @@ def numbers_of(column: Column, what: str) -> NDArray[Any]:
     words = [
         level for level in column.levels if not str(level).lstrip("-").replace(".", "", 1).isdigit()
     ]
-    example = (words or column.levels)[0]
-    raise TypeError(f"{what} must be numbers, but holds text or categories such as {example!r}")
+    examples = ", ".join(map(repr, (words or column.levels.tolist())[:3]))
+    raise TypeError(f"{what} must be numbers, but holds text or categories such as {examples}")
 
 
 def as_labels(names: Any) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..kernels.views import READABLE
 from ..runtime.slabs import Slabs, is_sliceable
 from .inputs import as_array, as_column, as_labels, from_array, numbers_of
+from .labels import labels_of
 from .libraries import (
     OTHER_LIBRARIES,
     is_pandas,
@@ -41,17 +42,28 @@ def _numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | None]
         name = getattr(values, "name", None)
         names = None if name in (None, "") else as_labels([name])
         return numbers_of(as_column(values, what), what), names
-    array = as_array(values, what)
+    array, names = as_array(values, what), _column_names(values)
     if array.dtype in READABLE and not np.ma.is_masked(array):
-        return np.asarray(array), None
-    return numbers_of(from_array(array.ravel()), what).reshape(array.shape), None
+        return np.asarray(array), names
+    return numbers_of(from_array(array.ravel()), what).reshape(array.shape), names
+
+
+def _column_names(values: Any) -> NDArray[Any] | None:
+    labels = labels_of(values, 1)
+    return (
+        None
+        if labels is None
+        else np.array(labels, dtype=None if labels.dtype.kind in "iuf" else object)
+    )
 
 
 def as_matrix(values: Any, what: str) -> tuple[Any, NDArray[Any] | None]:
     """``as_numbers``, but a matrix on disk or on other machines stays there."""
     if isinstance(values, Slabs):
         return values, None
-    return (Slabs(values), None) if is_sliceable(values) else as_numbers(values, what)
+    if is_sliceable(values):
+        return Slabs(values), _column_names(values)
+    return as_numbers(values, what)
 
 
 def _is_frame(values: Any) -> bool:

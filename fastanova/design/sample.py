@@ -18,7 +18,8 @@ class Sample:
     ``row_weights`` are 0 for rows that no response uses, and may be one for all.
     ``cell_weights``, if any, are shaped like ``y``. Groups are ``bounds`` in rows that were
     sorted from the input's by ``order``. ``codes`` has each factor's level in each row,
-    and ``index`` is the input's, if it came from pandas. ``sources`` are the numeric columns
+    and ``index`` and ``column_labels`` are the input's, if it had any.
+    ``sources`` are the numeric columns
     that the design uses only transformed or in interactions.
     ``y``, cell weights and stacked designs are the caller's own arrays; the rest are copies.
     """
@@ -36,6 +37,7 @@ class Sample:
     codes: dict[str, Slots] = field(default_factory=dict)
     index: Any = None
     sources: dict[str, Floats] = field(default_factory=dict)
+    column_labels: Any = None
 
     @property
     def count(self) -> int:

@@ -45,6 +45,17 @@ COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 _LOOSEST_FIRST = (COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))
 _UNSPACED = ("/", "^", ":")
 _DEEPEST = 40
+# What a formula that cannot be read was probably meant to say. The first that matches counts.
+_REMEDIES = (
+    (r"\w\$[\w.]|\w\[[\[,\"']", " Name a column alone, as x in place of d$x."),
+    (r"\w::", " Name a function alone, as poly in place of stats::poly."),
+    (r"\|", " Random effects and | are not supported."),
+    (
+        r"[^-+*/^:~(),=<>\w\s.]|[\w)]\s+[\w(]|\b\d+[^\W\d]",
+        " Put a name with spaces or symbols in `backticks`.",
+    ),
+    ("", ""),
+)
 
 
 class _Parser:
@@ -54,10 +65,9 @@ class _Parser:
         self.advance()
 
     def fail(self, problem: str) -> NoReturn:
-        raise FormulaError(
-            f"cannot read the formula {self.text!r}: {problem}. "
-            "Put a name with spaces or symbols in `backticks`."
-        )
+        unquoted = re.sub(r"`[^`]*`", "x", self.text)
+        remedy = next(remedy for sign, remedy in _REMEDIES if re.search(sign, unquoted))
+        raise FormulaError(f"cannot read the formula {self.text!r}: {problem}.{remedy}")
 
     def advance(self) -> str:
         passed = self.token

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime.messages import Hint, Message
 from .arguments import suggestion
 from .inputs import Column, as_column, length
 from .libraries import is_pandas, offers, through_narwhals
@@ -48,7 +49,10 @@ class Table:
     def _column(self, name: str) -> Column:
         if name not in self.keys:
             raise ValueError(
-                f"the data has no column {name!r}. {suggestion(name, list(self.keys))}"
+                Message(
+                    f"the data has no column {name!r}. {suggestion(name, list(self.keys))}",
+                    Hint.NO_SUCH_COLUMN,
+                )
             )
         values = self.data[self.keys[name]]
         if is_pandas(values, "DataFrame"):

@@ -1,14 +1,19 @@
 """Refuse text that would become a factor, or two levels, only by a slip in the data."""
 
 import re
+import unicodedata
 
 import numpy as np
 
 from ..kernels.jit import Flags
+from ..runtime.messages import Hint, Message
 from .inputs import Categories
 
-_NUMBER = re.compile(r"\s*[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(
+    r"\s*[-+−]?(\d[\d.,]*|[.,]\d+|\d{1,3}([\s'’]\d{3})+([.,]\d+)?)([eE][-+]?\d+)?\s*"
+)
 _MOST_FRACTIONAL_LEVELS = 20
+_IF_A_FACTOR = "; if it is a factor, ", Hint.CATEGORICAL, "."
 
 
 def _texts_used(factor: Categories, used: Flags) -> list[str]:
@@ -22,10 +27,16 @@ def _texts_used(factor: Categories, used: Flags) -> list[str]:
 def refuse_twin_levels(name: str, factor: Categories, used: Flags) -> None:
     spellings: dict[str, str] = {}
     for text in _texts_used(factor, used):
-        if (twin := spellings.setdefault("".join(text.casefold().split()), text)) != text:
+        key = "".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+        if (twin := spellings.setdefault(key, text)) != text:
             raise ValueError(
-                f"{name!r} has the levels {twin!r} and {text!r}, which differ only in case or "
-                "spaces. Correct the data; if both are meant, make the column categorical."
+                Message(
+                    f"{name!r} has the levels {twin!r} and {text!r}, which differ only in case or "
+                    "spaces, a final point or the form of a letter. Correct the data; if both are "
+                    "meant, ",
+                    Hint.CATEGORICAL,
+                    ".",
+                )
             )
 
 
@@ -38,13 +49,24 @@ def refuse_stray_words(name: str, factor: Categories, used: Flags) -> None:
     rows = np.bincount(factor.codes[used], minlength=len(factor.levels))
     in_words = rows[np.isin(factor.levels, words)].sum()
     if words and (numbers > len(words) or (numbers > 1 and 2 * in_words < rows.sum())):
+        shown = ", ".join(map(repr, words[:3]))
         raise ValueError(
-            f"{name!r} holds numbers, but also the text {words[0]!r}. Correct that value or set it "
-            "to missing; if it is a factor, make the column categorical."
+            Message(
+                f"{name!r} holds numbers, but also the text {shown}. Correct that or ",
+                Hint.SET_MISSING,
+                *_IF_A_FACTOR,
+            )
         )
-    marks = "[.,]" if numbers > min(_MOST_FRACTIONAL_LEVELS, max(5, rows.sum() / 2)) else ","
+    marks = (
+        r"[.,\s'’]"
+        if numbers > min(_MOST_FRACTIONAL_LEVELS, max(5, rows.sum() / 2))
+        else r"[,\s'’]"
+    )
     if not words and (marked := [text for text in texts if re.search(rf"\d{marks}\d", text)]):
         raise ValueError(
-            f"{name!r} holds numbers stored as text, such as {marked[0]!r}. Convert them; if it "
-            "is a factor, make the column categorical."
+            Message(
+                f"{name!r} holds numbers stored as text, such as {marked[0]!r}. ",
+                Hint.CONVERT,
+                *_IF_A_FACTOR,
+            )
         )

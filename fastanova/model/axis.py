@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..design.arguments import suggestion
+from ..design.labels import labels_of, places_of
+from ..design.libraries import is_pandas
 from ..kernels.jit import Ints
 from ..runtime.caching import cached_property
 
@@ -47,7 +49,7 @@ class Axis:
         else:
             index = np.asarray(key)
             if index.dtype == np.bool_ and index.shape == (self.count,):
-                index = np.flatnonzero(index)
+                index = np.flatnonzero(index[self._places_in(labels_of(key))])
             elif index.dtype == np.bool_:
                 raise IndexError(f"a mask must have shape ({self.count},), not {index.shape}")
             elif index.ndim > 1 or (index.size and index.dtype.kind not in "iu"):
@@ -57,6 +59,13 @@ class Axis:
         positions = index.astype(np.int64).reshape(-1) % max(self.count, 1)
         names = positions.copy() if self.names is None else self.names[positions]
         return positions, Axis(positions.size, names, single=index.ndim == 0)
+
+    def _places_in(self, labels: Any) -> Ints | slice:
+        """A mask's labels are the responses', or else their positions, as in a frame of results."""
+        if labels is None or (is_pandas(labels, "RangeIndex") and labels.step == 1 > labels.start):
+            return slice(None)
+        by_name = labels.dtype.kind not in "iu" or set(labels) == set(self.labels.tolist())
+        return places_of(self.labels if by_name else range(self.count), "the fit", labels, "a mask")
 
     def find(self, label: Any) -> int | list[int]:
         """The position of a label, or the positions of a list of them."""

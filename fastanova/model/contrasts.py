@@ -8,7 +8,7 @@ import numpy as np
 
 from ..design.arguments import suggestion
 from ..design.equations import read_equations
-from ..design.libraries import is_pandas
+from ..design.labels import labels_of, require_same_rows
 from ..design.matrices import as_numbers
 from ..design.terms import Design
 from ..kernels.hypothesis import of_contrasts
@@ -45,12 +45,18 @@ def names_a_term(design: Design, text: Any) -> bool:
 
 def _read_matrix(design: Design, matrix: Any, rhs: Any) -> Floats:
     names = list(design.coef_names)
-    if isinstance(matrix, Mapping) or is_pandas(matrix, "DataFrame", "Series"):
-        for name in matrix.keys():  # noqa: SIM118 (a series iterates over its values)
+    one_row = len(getattr(matrix, "shape", ())) == 1
+    require_same_rows(L=None if one_row else matrix, rhs=rhs)
+    labels = labels_of(matrix, 0 if one_row else 1)
+    if isinstance(matrix, Mapping) and matrix:
+        matrix = np.column_stack(np.broadcast_arrays(*matrix.values()))
+    values = as_numbers(matrix, "L")[0]
+    if labels is not None:
+        given, values = values, np.zeros((*values.shape[:-1], len(names)))
+        for k, name in enumerate(labels):
             if name not in names:
                 raise KeyError(f"the model has no coefficient {name!r}. {suggestion(name, names)}")
-        matrix = np.column_stack(np.broadcast_arrays(*(matrix.get(name, 0.0) for name in names)))
-    values = as_numbers(matrix, "L")[0]
+            values[..., names.index(name)] += given[..., k]
     if values.ndim not in (1, 2) or values.shape[-1] != len(names) or not values.size:
         raise TypeError(
             f"test() takes a term's name, equations, or a matrix with a column for each of the "

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..design import gate
 from ..design.arguments import require_probability
 from ..design.columns import term_columns
+from ..design.inputs import Categories
 from ..design.syntax import names_in
 from ..design.table import Table
 from ..design.terms import Design, Term, Variable, combinations
@@ -116,16 +117,33 @@ def _equal_shares(present: NDArray[Any], count: int) -> Floats:
 
 
 def _lacking_levels(
-    fit: "Fit", factors: list[Variable], count: int
+    fit: "Fit", averaged: Iterable[Variable], count: int
 ) -> Iterator[tuple[Ints, dict[str, Floats]]]:
-    """The responses that lack the same levels of these factors, and the shares of the rest."""
-    stats = fit._stats
+    """The responses that lack the same levels of some variables, and where those then stand.
+
+    A numeric column of two values has those as its levels.
+    """
+    stats, rows = fit._stats, fit._source
     lost = np.flatnonzero(np.broadcast_to(stats.rank, stats.count) < stats.estimable.sum())
-    if not (lost.size and factors and fit._source):
+    if not (lost.size and rows):
         return
-    for members, present in fit._source.take(lost).by_levels_present(factors):
+    factors, pairs = rows.categories(v for v in averaged if v.is_factor), {}
+    for name, x in numeric_columns(fit).items():
+        if (values := _typical_values(x[_used_rows(fit)])).size == 2:
+            pairs[name] = Categories(
+                np.select([x == v for v in values], [0, 1], -1).astype(np.int32), values
+            )
+    for members, present in (
+        rows.take(lost).by_levels_present(factors | pairs) if factors or pairs else ()
+    ):
+        given = {name: _equal_shares(present[name], count) for name in factors}
+        given |= {
+            name: x.levels[present[name]].repeat(count)
+            for name, x in pairs.items()
+            if present[name].sum() == 1
+        }
         if not all(marks.all() for marks in present.values()):
-            yield lost[members], {name: _equal_shares(x, count) for name, x in present.items()}
+            yield lost[members], given
 
 
 def tukey(fit: "Fit", name: str, level: float) -> "pd.DataFrame":
@@ -163,7 +181,7 @@ def tukey(fit: "Fit", name: str, level: float) -> "pd.DataFrame":
 
     found = Coefficients(stats, of_contrasts(contrasts))
     others = dict.fromkeys(f for other in changing for f in other.factors if f not in term.factors)
-    for index, shares in _lacking_levels(fit, list(others), len(cells)):
+    for index, shares in _lacking_levels(fit, others, len(cells)):
         means = rows_at(fit, codes | shares, changing)
         found.replace(index, of_contrasts(means[later] - means[earlier]))
     compared = np.array([len(cells)])

@@ -75,7 +75,7 @@ def moderate(fit: Fit, trend: bool = False) -> Fit:
     trend = as_flag(trend, "trend")
     stats = fit._stats
     if stats.robust:
-        raise ValueError(f"moderate needs a classical fit, and this one has cov={fit.cov!r}")
+        raise ValueError(f"moderate needs a classical fit, and this one is robust ({fit.cov})")
     informs = stats.status & (CONSTANT | PERFECT_FIT | NON_FINITE | NO_RESIDUAL_DF) == 0
     if (count := np.count_nonzero(informs)) < 2:
         raise ValueError(f"moderate needs many responses with a residual variance, not {count}")

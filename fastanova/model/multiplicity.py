@@ -54,6 +54,8 @@ def adjust(p: Any, method: str = "bh", *, axis: int | _Unsaid | None = _Unsaid.A
         )
     if axis is None or axis is _Unsaid.AXIS:
         return adjust_rows(values.reshape(1, -1), method).reshape(values.shape)
+    if not (isinstance(axis, int | np.integer) and -values.ndim <= axis < values.ndim):
+        raise ValueError(f"axis must be None or one of p's {values.ndim} axes, not {axis!r}")
     moved = np.moveaxis(values, axis, -1)
     families = moved.reshape(math.prod(moved.shape[:-1]), moved.shape[-1])
     return np.moveaxis(adjust_rows(families, method).reshape(moved.shape), -1, axis)

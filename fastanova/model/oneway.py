@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..design.arguments import as_flag
 from ..design.columns import require_finite
 from ..design.inputs import as_categories, as_column, compacted
-from ..design.libraries import require_same_index
+from ..design.labels import require_same_rows
 from ..design.responses import Weights, observed_rows, read_responses
 from ..design.typos import refuse_twin_levels
 from ..kernels import oneway as kernels
@@ -60,7 +60,7 @@ def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
     equal_var = as_flag(equal_var, "equal_var")
     factor = as_categories(as_column(groups, "groups"))
     y = read_responses(Y, factor.codes.size, "Y")
-    require_same_index(groups=groups, Y=Y)
+    require_same_rows(groups=groups, Y=Y)
     used = observed_rows(y.values, Weights(), factor.codes >= 0)
     refuse_twin_levels("groups", factor, used)
     if y.single:

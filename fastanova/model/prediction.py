@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from ..design import gate
 from ..design.columns import require_finite
 from ..design.inputs import numbers_of
-from ..design.libraries import is_pandas, require_same_index
+from ..design.labels import labels_of, places_of, require_labels, require_same_rows
+from ..design.libraries import is_pandas
 from ..design.matrices import as_numbers
 from ..design.responses import read_weights
 from ..design.table import Table
@@ -70,7 +71,7 @@ def _as_table(design: Design, new: Any) -> Table:
     return table
 
 
-def _new_rows(design: Design, new: Any) -> tuple[NDArray[Any], Table | None]:
+def _new_rows(design: Design, labels: Any, new: Any) -> tuple[NDArray[Any], Table | None]:
     columns, table = design.width - design.intercept, None
     if is_pandas(new, "Series") and new.index.inferred_type == "string":
         named = design.recipe is not None or set(design.term_names) <= set(new.index)
@@ -78,10 +79,11 @@ def _new_rows(design: Design, new: Any) -> tuple[NDArray[Any], Table | None]:
     if _is_table(design, new):
         table = _as_table(design, new)
         x = gate.refill(design, table).T
-        require_same_index(**table.labelled)
     else:
         x = as_numbers(new, "new")[0]
+        found = labels_of(new, x.ndim - 1) if x.ndim else None
         x = x.reshape((-1, 1) if columns == 1 else (1, -1)) if x.ndim < 2 else x
+        x = x[:, places_of(labels, "X's columns", found, "new")]
         if x.ndim != 2 or x.shape[1] != columns:
             raise ValueError(f"new must have {columns} column(s), like X, but has shape {x.shape}")
     require_finite("a new predictor", x.T, np.ones(len(x), dtype=np.bool_))
@@ -185,7 +187,11 @@ def at_rows(fit: "Fit", x: NDArray[Any], with_spreads: bool) -> tuple[Floats, Fl
 def predict(fit: "Fit", new: Any, interval: str | None, level: float, weights: Any) -> Any:
     if interval is not None and interval not in INTERVALS:
         raise ValueError(f"interval must be 'confidence', 'prediction' or None, not {interval!r}")
-    (x, table), stats = _new_rows(fit._design, new), fit._stats
+    labels = fit._source.sample.column_labels if fit._source else None
+    (x, table), stats = _new_rows(fit._design, labels, new), fit._stats
+    if table is not None or np.shape(new)[:1] == (len(x),):
+        rows = require_same_rows(**table.labelled) if table else labels_of(new)
+        require_labels(labels_of(weights), "weights", rows, "new")
     means, low = at_rows(fit, x, interval is not None)
     pick = 0 if fit._axis.single else slice(None)
     if interval is None:

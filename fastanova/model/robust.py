@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..design.terms import Term
+from ..runtime.messages import Hint, Message
 from .rows import Rows
 from .stats import Stats
 from .status import warn
@@ -58,8 +59,11 @@ def warn_if_liberal(
         sizes = {"the whole model": min(*sizes.values(), float(np.median(stats.n)) / (df + 1))}
     small = [name for name, size in sizes.items() if size < _ENOUGH_ROWS]
     if small:
+        fewest = math.ceil(min(sizes.values()))
         warn(
-            "robust F tests of several df reject too often in small groups or samples, as for "
-            f"{', '.join(small)} (about {math.ceil(min(sizes.values()))} rows a group or column). "
-            "For one factor prefer Welch's test: fastanova.oneway(y, groups, equal_var=False)."
+            Message(
+                "robust F tests of several df reject too often in small groups or samples, as for "
+                f"{', '.join(small)} (about {fewest} rows a group or column). ",
+                Hint.WELCH,
+            )
         )

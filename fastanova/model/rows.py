@@ -1,12 +1,13 @@
 """Whatever needs the rows again, after checking that they are still the ones fitted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..design.inputs import Categories
 from ..design.sample import Sample
 from ..design.terms import Variable
 from ..kernels import rows as kernels
@@ -211,21 +212,27 @@ class Rows:
         )
         return means
 
-    def _levels_present(self, factors: list[Variable]) -> Flags:
+    def _levels_present(self, factors: Mapping[str, Categories]) -> Flags:
         """(responses, all the factors' levels): whether the response has rows at the level."""
         if not self.sample.in_memory:
             return np.concatenate([part._levels_present(factors) for part in self.in_slabs()])
         sources, present = self.verified(), []
-        for factor in factors:
-            present.append(marks := np.zeros((sources.size, len(factor.labels)), dtype=np.bool_))
-            codes = self.sample.codes[factor.name]
+        for codes, levels, _ in factors.values():
+            present.append(marks := np.zeros((sources.size, len(levels)), dtype=np.bool_))
             kernels.mark_levels(self.sample.problems(), sources, codes, marks)
         return np.hstack(present)
 
-    def by_levels_present(self, factors: list[Variable]) -> Iterator[tuple[Ints, dict[str, Flags]]]:
+    def categories(self, factors: Iterable[Variable]) -> dict[str, Categories]:
+        return {x.name: Categories(self.sample.codes[x.name], np.array(x.labels)) for x in factors}
+
+    def by_levels_present(
+        self, factors: Mapping[str, Categories]
+    ) -> Iterator[tuple[Ints, dict[str, Flags]]]:
         """The responses that have rows at the same levels, and those levels of each factor."""
         patterns, which = np.unique(self._levels_present(factors), axis=0, return_inverse=True)
-        edges = np.cumsum([len(factor.labels) for factor in factors])[:-1]
+        edges = np.cumsum([len(factor.levels) for factor in factors.values()])[:-1]
         for k, pattern in enumerate(patterns):
-            marks = zip(factors, np.split(pattern, edges), strict=True)
-            yield np.flatnonzero(which == k), {factor.name: x for factor, x in marks}
+            yield (
+                np.flatnonzero(which == k),
+                dict(zip(factors, np.split(pattern, edges), strict=True)),
+            )

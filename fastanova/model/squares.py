@@ -15,6 +15,7 @@ from ..kernels.jit import Flags, Floats, Ints
 from ..kernels.lanes import LANES
 from ..runtime.background import interruptibly
 from ..runtime.memory import output
+from ..runtime.messages import Hint, Message
 from ..runtime.tiles import by_cost, map_ranges, map_tiles
 from . import deferred
 from .rows import Rows
@@ -145,7 +146,7 @@ def lone_codings(
     factors = [variable for variable in design.variables if variable.is_factor]
     patterns: Iterable[tuple[Ints, dict[str, Flags]]] = [(np.arange(lost.size), {})]
     if rows and factors:
-        patterns = rows.take(lost).by_levels_present(factors)
+        patterns = rows.take(lost).by_levels_present(rows.categories(factors))
     for members, present in patterns:
         index = lost[members]
         levels = {name: np.flatnonzero(marks).tolist() for name, marks in present.items()}
@@ -175,8 +176,12 @@ def coding_for(design: Design, kind: int) -> tuple[Floats, Ints]:
         return OWN_CODING, design.bounds
     if (recoded := recode(design, {}, sum_to_zero=True)) is None:
         raise ValueError(
-            "type III tests are undefined because this model changes with the coding of its "
-            "factors. Add the lower-order terms of its interactions, or use type=2."
+            Message(
+                "type III tests are undefined because this model changes with the coding of its "
+                "factors. Add the lower-order terms of its interactions, or use ",
+                Hint.TYPE_TWO,
+                ".",
+            )
         )
     return recoded
 
@@ -236,7 +241,11 @@ def _type_three(stats: Stats, design: Design, rows: Rows | None, robust: bool) -
     """Each term after all the others, with factors coded to sum to zero."""
     if not stats.estimable.all():
         raise ValueError(
-            f"type III tests are undefined because {_why_aliased(stats, design, rows)}. Use type=2."
+            Message(
+                f"type III tests are undefined because {_why_aliased(stats, design, rows)}. Use ",
+                Hint.TYPE_TWO,
+                ".",
+            )
         )
     return _adjusted(stats, design, rows, range(len(design.terms)), 3, robust)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels import results
+from ..runtime.messages import Hint, Message
 
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -93,6 +94,7 @@ def warn(message: str) -> None:
 
 
 def warn_of(status: NDArray[np.uint8], also: str = "") -> None:
-    counts = describe(status)
-    if message := (counts and f"{counts}. What is undefined is NaN; see .status. ") + also:
-        warn(message.rstrip())
+    if counts := describe(status):
+        warn(Message(f"{counts}. What is undefined is NaN", Hint.SEE_STATUS, f". {also}".rstrip()))
+    elif also:
+        warn(also)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..design.labels import require_same_rows
 from ..design.matrices import as_numbers
 from ..design.responses import MOST_ROWS
 from ..design.terms import numeric_design
@@ -40,6 +41,7 @@ def from_summary(*, n: Any, x_mean: Any, y_mean: Any, sxx: Any, syy: Any, sxy: A
     29.53
     """
     given = {"n": n, "x_mean": x_mean, "y_mean": y_mean, "sxx": sxx, "syy": syy, "sxy": sxy}
+    require_same_rows(**given)
     arrays = [
         as_numbers(value, name)[0].astype(np.float64, copy=False) for name, value in given.items()
     ]

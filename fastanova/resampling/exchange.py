@@ -6,11 +6,12 @@ whole blocks, or flip signs.
 
 import enum
 import math
+from typing import Any
 
 import numpy as np
 
 from ..kernels.arrangements import Arrangements
-from ..kernels.jit import Flags, Ints
+from ..kernels.jit import Flags, Floats, Ints
 from ..kernels.permutations import Question
 from ..kernels.results import CLASSICAL
 from ..model.parts import Part
@@ -18,7 +19,7 @@ from ..model.replicates import row_codes
 from .inputs import run_bounds
 
 _NONE = np.zeros(0, dtype=np.int64)
-_SPANNED_WITHIN = 1e-9
+_ONLY_ROUNDING = 1e-9
 # Fitting a mean to so few rows ties their residuals together: a pair's are exactly opposite.
 _MOST_FLIPPED_TOGETHER = 3
 REMEDY = "Average each block, and test the averages."
@@ -41,16 +42,26 @@ def _has_a_mean_for_each(part: Part, columns: int, blocks: Ints) -> bool:
         return True
     basis = part.design.orthonormal[0][:columns, : blocks.size]
     spanned = sum(np.square(np.bincount(blocks, part.weights * vector)) for vector in basis)
-    return bool(np.all(spanned >= np.bincount(blocks, part.weights) * (1 - _SPANNED_WITHIN)))
+    return bool(np.all(spanned >= np.bincount(blocks, part.weights) * (1 - _ONLY_ROUNDING)))
+
+
+def _tested_columns(part: Part, question: Question) -> Floats:
+    return part.x[:, question.first - part.intercept : question.last - part.intercept]
 
 
 def _rank_within(part: Part, question: Question, blocks: Ints) -> int:
-    """In how many directions the tested columns vary within blocks."""
-    tested = part.x[:, question.first - part.intercept : question.last - part.intercept]
+    """In how many directions the term varies within blocks, both as it is and once adjusted.
+
+    Age at each visit varies only between subjects once it is adjusted for the time of the visit.
+    """
     _, firsts, places = np.unique(blocks, return_index=True, return_inverse=True)
-    changes = tested - tested[firsts[places]]
-    sizes = np.abs(changes).max(axis=0)
-    return int(np.linalg.matrix_rank(changes / np.where(sizes > 0, sizes, 1.0)))
+    adjusted = part.design.orthonormal[0][question.first : question.last, : blocks.size].T
+    ranks = []
+    for columns in (_tested_columns(part, question), adjusted):
+        spans = np.ptp(columns, axis=0)
+        changes = (columns - columns[firsts[places]]) / np.where(spans > 0, spans, 1.0)
+        ranks.append(int(np.linalg.matrix_rank(changes, tol=_ONLY_ROUNDING * blocks.size**0.5)))
+    return min(ranks)
 
 
 def choose(part: Part, question: Question, blocks: Ints | None, df: int, term: str) -> Exchange:
@@ -82,13 +93,20 @@ def _gap_patterns(part: Part) -> Flags:
     return ~np.isnan(part.cells(part.y, part.own))
 
 
-def has_broken_block(part: Part, blocks: Ints) -> Flags:
-    """Whether each response lacks some of a block's rows, but not all."""
-    broken, count = np.zeros(part.positions.size, dtype=np.bool_), np.unique(blocks).size
-    if part.own.any():
-        by_block = _gap_patterns(part)[np.argsort(blocks)].reshape(count, blocks.size // count, -1)
-        broken[part.own] = (by_block != by_block[:, :1]).any(axis=(0, 1))
-    return broken
+def spoilt_by_gaps(part: Part, question: Question, blocks: Ints, how: Exchange) -> Flags:
+    """The responses that lack part of a block, if whole blocks change places; or else those for
+    which the term no longer varies within any block."""
+    spoilt, order = np.zeros(part.positions.size, dtype=np.bool_), np.argsort(blocks)
+    if not part.own.any():
+        return spoilt
+    present, starts = _gap_patterns(part)[order], run_bounds(blocks[order])[:-1]
+    if how is Exchange.BLOCKS:
+        values: Any = present
+    else:
+        values = np.where(present, row_codes(_tested_columns(part, question))[order, None], np.nan)
+    varies = (np.fmax.reduceat(values, starts) > np.fmin.reduceat(values, starts)).any(axis=0)
+    spoilt[part.own] = varies == (how is Exchange.BLOCKS)
+    return spoilt
 
 
 def by_gaps(part: Part) -> list[Part]:

@@ -6,9 +6,10 @@ Its effective df are Satterthwaite's (Bell and McCaffrey 2002, Survey Methodolog
 H_g has an eigenvalue of 1 the residuals are always 0, and show nothing.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..kernels.bases import Bases
 from ..kernels.jit import Flags, Floats, Ints
@@ -27,7 +28,7 @@ class Information(NamedTuple):
     df: Floats
 
 
-def by_unit(values: Floats, edges: Ints) -> Floats:
+def by_unit(values: NDArray[Any], edges: Ints) -> NDArray[Any]:
     """Sum the last axis over the rows ``edges[g]:edges[g + 1]`` of each unit."""
     lone_rows = edges.size - 1 == values.shape[-1]
     return values if lone_rows else np.add.reduceat(values, edges[:-1], axis=-1)
@@ -67,12 +68,12 @@ def _effective_df(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
 
 
 def of_bases(bases: Bases, slots: slice, edges: Ints, fixed: Flags, with_df: bool) -> Information:
-    """``fixed`` marks the rows that every resample has once, so that they show nothing."""
+    """``fixed`` marks each basis's rows whose unit is alone in its stratum, and so never varies."""
     p = bases.kept.shape[1]
     basis = bases.vectors[slots, :p, : edges[-1]]
     directions = bases.rows[slots, :p] @ basis
     adjusted, hidden = _adjust(basis, bases.slack[slots], directions, edges)
-    hidden = hidden + np.square(directions[:, :, fixed]).sum(axis=2)
+    hidden = hidden + np.einsum("ski,ski,si->sk", directions, directions, fixed[slots])
     unseen = hidden > _ROUNDING_SHARE * np.square(bases.rows[slots, :p]).sum(axis=2)
     df = _effective_df(basis, adjusted, edges) if with_df else np.full(unseen.shape, np.nan)
     return Information(directions, adjusted, unseen, df)

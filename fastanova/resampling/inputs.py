@@ -6,8 +6,9 @@ import numpy as np
 
 from ..design.arguments import as_count
 from ..design.inputs import as_categories, as_column
-from ..design.libraries import require_index
+from ..design.labels import labels_of, require_labels
 from ..design.sample import Sample
+from ..design.typos import refuse_twin_levels
 from ..kernels.jit import Ints, Slots
 from ..model.fit import Fit
 from ..model.parts import Part
@@ -49,12 +50,13 @@ def read_labels(fit: Fit, labels: Any, what: str) -> Slots | None:
                 f"as in {what}=data[{labels!r}]"
             )
         return in_input_order(sample, codes)
-    codes = as_categories(as_column(labels, what)).codes
+    factor = as_categories(as_column(labels, what))
+    refuse_twin_levels(what, factor, (codes := factor.codes) >= 0)
     if codes.size != sample.input_rows:
         raise ValueError(
             f"{what} has {codes.size} labels, but the data has {sample.input_rows} rows"
         )
-    require_index(labels, what, sample.index, "data")
+    require_labels(labels_of(labels), what, sample.index, "data")
     return codes
 
 

@@ -105,13 +105,14 @@ class PermutationTest(Displayed):
         self._exchange = self._choose_exchange(parts)
         if blocks is None and self._exchange.flips:
             self._blocks = _blocks_in_the_model(fit, columns[:first])
-        if self._exchange is Exchange.BLOCKS:
-            parts = self._with_whole_blocks(parts)
+        if blocks is not None and not self._exchange.flips:
+            parts = self._without_spoilt(parts)
         if parts:
             tested = np.sort(np.concatenate([part.positions for part in parts]))
             self._run(parts, tested[np.argsort(self._tests.neg_log10_p[0, tested], kind="stable")])
         least = (1 + self._exchange.flips) / self.n_resamples  # flipping every sign changes no F
-        if blocks is not None and self.exact and least > _USUAL_LEVEL:
+        coupled = self._exchange.flips and self.n_resamples < 2 ** min(int(fit._stats.n.max()), 62)
+        if (blocks is not None or coupled) and self.exact and least > _USUAL_LEVEL:
             warn(
                 f"the blocks allow only {self.n_resamples} {self._exchange.value}, so no p-value "
                 f"can be below {min(least, 1):.2g}"
@@ -141,19 +142,20 @@ class PermutationTest(Displayed):
             )
         return max(chosen, key=list(Exchange).index, default=Exchange.ROWS)  # the safest for all
 
-    def _with_whole_blocks(self, parts: list[Part]) -> list[Part]:
-        broken = [exchange.has_broken_block(part, self._blocks_of(part)) for part in parts]
-        whole = [x.with_responses(~some) for x, some in zip(parts, broken, strict=True)]
-        whole = [part for part in whole if part.positions.size]
-        if count := sum(map(np.count_nonzero, broken)):
+    def _without_spoilt(self, parts: list[Part]) -> list[Part]:
+        question, how = self._shuffler.question, self._exchange
+        spoilt = [exchange.spoilt_by_gaps(x, question, self._blocks_of(x), how) for x in parts]
+        kept = [x.with_responses(~some) for x, some in zip(parts, spoilt, strict=True)]
+        kept = [part for part in kept if part.positions.size]
+        if count := sum(map(np.count_nonzero, spoilt)):
             problem = (
-                f"{self.term!r} is constant within blocks, so whole blocks must change places, but "
-                f"{count:,} response(s) lack part of a block"
+                f"{count:,} response(s) lack part of a block, and {self.term!r} is constant within "
+                "the blocks on their rows, so no shuffle tests it"
             )
-            if not whole:
+            if not kept:
                 raise ValueError(f"{problem}. {exchange.REMEDY}")
             warn(f"{problem}. Their p-values are NaN. {exchange.REMEDY}")
-        return whole
+        return kept
 
     def _enumerated(self, part: Part, with_gaps: bool = True) -> tuple[Part, Arrangements] | None:
         blocks = self._blocks_of(part)

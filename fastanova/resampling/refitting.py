@@ -90,7 +90,7 @@ class Refitter:
             np.repeat(self.strata[:-1], sizes).astype(np.float64),
             np.repeat(sizes, sizes).astype(np.float64),
         )
-        self.edges, self.fixed = edges, (self.scheme.sizes == 1)[self.scheme.unit_of]
+        self.edges = edges
         self._shared: list[Information] = []
         rows, p = strata.size, part.width
         self.statistics = p + 2 + p * self.scheme.studentized
@@ -244,9 +244,15 @@ class Refitter:
         )
         return [found for tile in tiles for found in tile]
 
-    def _information(self, fitted: Fitted) -> Iterator[tuple[Flags, Information]]:
+    def _alone_in_stratum(self, fitted: Fitted) -> Flags:
+        """(bases, rows): the rows used whose unit is the only one that their stratum uses."""
+        used = fitted.bases.roots[:, : self.part.rows.size] > 0
+        units = by_unit(np.where(by_unit(used, self.edges), 1.0, 0.0), self.strata)
+        return used & np.repeat(units == 1, np.diff(self.edges[self.strata]), axis=1)
+
+    def _information(self, fitted: Fitted, fixed: Flags) -> Iterator[tuple[Flags, Information]]:
         """For the responses on the shared basis, and then for those with their own."""
-        given = self.edges, self.fixed, self.options.interval == STRETCHED
+        given = self.edges, fixed, self.options.interval == STRETCHED
         if (shared := fitted.slots == 0).any():
             if not self._shared:
                 self._shared[:] = [information.of_bases(fitted.bases, slice(1), *given)]
@@ -264,11 +270,10 @@ class Refitter:
         unseen = np.zeros((p + 2, fitted.slots.size), dtype=np.bool_)
         df = np.tile(fitted.results.n - fitted.bases.kept.sum(axis=1)[fitted.slots], (p, 1)) + 0.0
         ratio, stretched = np.ones(df.shape), self.options.interval == STRETCHED
-        if kind == PAIRS:
-            fixed = np.count_nonzero(fitted.bases.slack[:, :rows][:, self.fixed] > 0, axis=1)
-            used = np.count_nonzero(fitted.bases.roots[:, :rows][:, self.fixed], axis=1)
-            unseen[p], unseen[p + 1] = fixed[fitted.slots], used[fitted.slots]
-        for chosen, known in self._information(fitted) if kind != RESIDUAL else ():
+        fixed = self._alone_in_stratum(fitted)
+        for k, rests_on in enumerate([fixed & (fitted.bases.slack[:, :rows] > 0), fixed]):
+            unseen[p + k] = np.count_nonzero(rests_on, axis=1)[fitted.slots] * (kind == PAIRS)
+        for chosen, known in self._information(fitted, fixed) if kind != RESIDUAL else ():
             unseen[:p, chosen], df[:, chosen] = known.unseen.T, known.df.T
             residuals = drawn = fitted.residuals[chosen, :rows]
             if kind == WILD:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .messages import Message
+
 _HUGE_PAGE = 1 << 21
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -27,8 +29,11 @@ _INSTALLED = _installed()
 def require_memory(size: float, what: str, remedy: str) -> None:
     if size > _INSTALLED:
         raise MemoryError(
-            f"{what} would take {size / 1e9:,.0f} GB, and this machine has "
-            f"{_INSTALLED / 1e9:,.0f} GB. {remedy}"
+            Message(
+                f"{what} would take {size / 1e9:,.0f} GB, and this machine has "
+                f"{_INSTALLED / 1e9:,.0f} GB. ",
+                remedy,
+            )
         )
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..design import gate
 from ..design.arguments import as_flag
-from ..design.libraries import require_same_index
+from ..design.labels import require_same_rows
 from ..design.matrices import as_numbers
 from ..design.responses import read_responses
 from ..kernels.complete import BLOCK
@@ -24,7 +24,7 @@ from .sweep import IN_PLACE_CELLS
 
 
 def _features(X: Any, y: Any) -> NDArray[Any]:
-    require_same_index(X=X, y=y)
+    require_same_rows(X=X, y=y)
     features, shape = read_responses(X, None, "X").values, np.shape(y)
     if shape not in ((len(features),), (len(features), 1)):
         raise ValueError(

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ..design import gate
 from ..design.arguments import as_count, as_flag
-from ..design.libraries import require_same_index
+from ..design.labels import labels_of, places_of, require_same_rows
 from ..design.matrices import as_numbers
-from ..design.responses import read_responses
+from ..design.responses import Responses, read_responses
 from ..kernels.jit import Floats, Ints
 from ..kernels.results import ALIASED
 from ..model import discoveries
@@ -20,9 +20,11 @@ from ..report import layouts
 from ..report.document import Displayed, Document
 from ..runtime.caching import cached_property
 from ..runtime.memory import require_memory
+from ..runtime.messages import Hint, Message
 from ..runtime.slabs import map_slabs
 from .covariates import Covariates, read_covariates
 from .hits import Hits, best_of_each, by_significance
+from .missing import read_code
 from .sweep import Findings, PredictorError, Question, Sweep, merged
 
 if TYPE_CHECKING:
@@ -155,12 +157,19 @@ def _labelled(positions: NDArray[Any], names: NDArray[Any] | None) -> NDArray[An
     return positions.astype(np.int64) if names is None else names[positions]
 
 
-def _read_windows(windows: Any, predictors: int, responses: int) -> tuple[Ints, Ints]:
+def _read_windows(windows: Any, predictors: int, y: Responses) -> tuple[Ints, Ints]:
+    responses, names = y.values.shape[1], None if y.single else y.names
     if windows is None:
         windows = 0, predictors
     if not isinstance(windows, tuple | list) or len(windows) != 2:
         raise TypeError("windows must be a pair (start, stop), each with an entry a response")
-    starts, stops = (as_numbers(edge, "windows")[0] for edge in windows)
+    require_same_rows(start=windows[0], stop=windows[1])
+    starts, stops = (
+        as_numbers(edge, "windows")[0][..., places_of(names, "Y", labels_of(edge), "windows")]
+        if np.ndim(edge)
+        else as_numbers(edge, "windows")[0]
+        for edge in windows
+    )
     for edge in (starts, stops):
         if edge.shape not in ((), (responses,)) or (edge != np.floor(edge)).any():
             raise ValueError(
@@ -183,8 +192,11 @@ def _partners(request: gate.Request, covariates: Covariates, interaction: Any) -
         term = int(interaction)
     else:
         raise ValueError(
-            f"interaction= must be the name or position of one of the covariates "
-            f"{list(design.term_names)[:10]}, not {interaction!r}"
+            Message(
+                Hint.INTERACTION,
+                f" must be the name or position of one of the covariates "
+                f"{list(design.term_names)[:10]}, not {interaction!r}",
+            )
         )
     first, last = design.bounds[term : term + 2] - 1
     if first == last:
@@ -194,26 +206,13 @@ def _partners(request: gate.Request, covariates: Covariates, interaction: Any) -
     return np.where(used, columns - np.median(columns[:, used], axis=1, keepdims=True), 0.0)
 
 
-def _missing_code(missing: Any, x: NDArray[Any]) -> float:
-    if missing is None:
-        return np.nan
-    if not isinstance(missing, numbers.Real):
-        raise TypeError(f"missing= is the number that stands for a missing value, not {missing!r}")
-    if x.dtype.kind == "f":
-        return float(missing)
-    least, most = (0, 1) if x.dtype == np.bool_ else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    if not (least <= float(missing) <= most and float(missing).is_integer()):
-        raise ValueError(f"X has type {x.dtype}, which cannot hold missing={missing!r}")
-    return float(missing)
-
-
 def _require_room(sizes: Ints, p_threshold: float, top: int) -> None:
     expected = sizes * p_threshold
     hits = float((np.minimum(expected, top) if top else expected).sum())
     require_memory(
         hits * _BYTES_A_HIT,
         f"keeping about {hits:,.0f} pairs",
-        "Pass a small p_threshold=, or top=, to keep only the best.",
+        Message(Hint.KEEP_FEWER),
     )
 
 
@@ -274,6 +273,7 @@ def scan(
         ``(start, stop)``, each with an entry a response: it meets only ``X[:, start:stop]``.
     missing
         A number that stands for a missing value in ``X``, such as -1 in int8 genotypes.
+        Genotypes with such a code are refused unless it is named here; NaN says that there is none.
     factor
         Test a predictor's distinct values as classes.
     interaction
@@ -291,14 +291,16 @@ def scan(
     if p_threshold is not None and not (
         isinstance(p_threshold, numbers.Real) and 0 < p_threshold <= 1
     ):
-        raise ValueError(f"p_threshold must be above 0 and at most 1, not {p_threshold!r}")
+        raise ValueError(
+            Message(Hint.P_THRESHOLD, f" must be above 0 and at most 1, not {p_threshold!r}")
+        )
     factor = as_flag(factor, "factor")
     x = read_responses(X, None, "X")
     rows, predictors = x.values.shape
     y = read_responses(Y, rows, "Y")
-    require_same_index(X=X, Y=Y, covariates=covariates)
+    require_same_rows(X=X, Y=Y, covariates=covariates)
     request = read_covariates(covariates, y.values[:, 0] if y.single else y.values, rows)
-    starts, stops = _read_windows(windows, predictors, y.values.shape[1])
+    starts, stops = _read_windows(windows, predictors, y)
     threshold = 1.0 if p_threshold is None else float(p_threshold)
     wanted = 0 if top is None else min(as_count(top, "top"), predictors)
     _require_room(stops - starts, threshold, wanted)
@@ -307,7 +309,8 @@ def scan(
     partners = _partners(request, adjusted_for, interaction)
     question = Question(
         adjusted_for,
-        _missing_code(missing, x.values),
+        code := read_code(missing, X, x.values),
+        missing is None or not np.isnan(code),
         bool(factor),
         partners,
         threshold,
@@ -319,7 +322,11 @@ def scan(
         found, pairs, status = _sweep_all(question, x.values, y.values, starts, stops)
     except PredictorError as error:
         [name] = _labelled(np.array(error.args[:1]), x_names).tolist()
-        raise ValueError(f"the predictor {name!r} {error.args[1]}") from None
+        raise ValueError(Message(f"the predictor {name!r} ", error.args[1])) from error
     if degenerate := describe(status & ~np.uint8(ALIASED)):
-        warn(f"on the covariates alone, {degenerate}. Those have no tests; see .status.")
+        warn(
+            Message(
+                f"on the covariates alone, {degenerate}. Those have no tests", Hint.SEE_STATUS, "."
+            )
+        )
     return Scan(found, question, (int((stops - starts).sum()), pairs), (x_names, y.names), status)

@@ -25,10 +25,12 @@ from ..model.fitting import fit_sample
 from ..model.ftests import f_tests, quiet
 from ..model.squares import in_order
 from ..runtime.cancelling import raise_if_cancelled
+from ..runtime.messages import Hint, Message
 from ..runtime.tiles import Tiling, collect_tiles
 from . import swapping
 from .covariates import Covariates, with_gaps
 from .hits import Hits, as_hits, joined
+from .missing import holds_genotypes, undeclared_code
 
 MOST_CLASSES = 64
 _BLOCK_CELLS, _STRIP_CELLS, IN_PLACE_CELLS = 1 << 19, 1 << 18, 1 << 23
@@ -44,6 +46,7 @@ class Question:
 
     covariates: Covariates
     missing: float
+    refuses_other_codes: bool
     as_factor: bool
     partners: Floats | None
     p_threshold: float
@@ -144,6 +147,7 @@ class Sweep:
         """Scan columns whose first is predictor ``first``. Responses are numbered in the block."""
 
         edges = np.sort(self.starts), np.sort(self.stops)
+        coded = self.question.refuses_other_codes and holds_genotypes(x)
 
         def tile(start: int, stop: int, best: Floats) -> Findings:
             low, high = first + start, first + stop
@@ -155,6 +159,8 @@ class Sweep:
             block = x[:, start:stop]
             if not wanted.all():
                 block, positions = block[:, wanted], positions[wanted]
+            if coded and (odd := undeclared_code(block, self.question.missing)):
+                raise PredictorError(positions[odd[0]], odd[1])
             parts = []
             if self.swap is not None:
                 missing, top = self.question.missing, self.question.top
@@ -188,7 +194,9 @@ class Sweep:
             if classes < 0:
                 raise PredictorError(
                     positions[-1 - classes],
-                    f"has over {MOST_CLASSES} distinct values, too many for factor=True",
+                    Message(
+                        f"has over {MOST_CLASSES} distinct values, too many for ", Hint.CLASSES
+                    ),
                 )
         width = self.question.columns(values[:1], classes)[0].shape[1]
         size = self._count_for(4 * _BLOCK_CELLS // width)
@@ -210,7 +218,10 @@ class Sweep:
         x = with_gaps(x, *gaps)
         if (infinite := np.flatnonzero(status & NON_FINITE)).size:
             raise PredictorError(
-                positions[infinite[0]], "is infinite. Correct it, or set it to NaN to drop the row"
+                positions[infinite[0]],
+                Message(
+                    "is infinite. Correct those values, or ", Hint.SET_NAN, " to drop the rows"
+                ),
             )
         plan = pairs.Plan(
             covariates.basis,

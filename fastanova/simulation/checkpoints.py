@@ -136,6 +136,7 @@ class Checkpoint:
             "point": point,
             "grid": shown,
             "position": position,
+            "names": [method.name for method in self._methods],
             "types": [method.kind for method in self._methods],
             "methods": _methods_digest(self._methods, storage.FORMAT_VERSION),
             "scenario": self._identities[point],

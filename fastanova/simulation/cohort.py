@@ -1,5 +1,6 @@
 """Scenarios that share their predictors and formula, and so are analysed together."""
 
+import itertools
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..design.inputs import numbers_of
+from ..design.labels import labels_of, require_labels
 from ..design.matrices import as_numbers
 from ..design.responses import read_weights
 from ..kernels.complete import BLOCK
@@ -84,6 +86,8 @@ class Cohort:
         self.models = [
             predictors.model(m.formula) if m.formula is not None else self.model for m in methods
         ]
+        for method, scenario in itertools.product(methods, scenarios):
+            require_labels(labels_of(method.weights), "weights", scenario._row_labels, "the data")
         self.weights = [_weights(method.weights, predictors) for method in methods]
         self.theory = Theory(scenarios, self.model)
         self.theories = [

@@ -42,7 +42,7 @@ def agree(first: Identity, second: Identity) -> bool:
 
 def _sketch(values: Any) -> list[float]:
     """Two sums that nearly any change would move, and another machine's rounding would not."""
-    flat = np.nan_to_num(np.ravel(values).astype(np.float64), posinf=1.0, neginf=-1.0)
+    flat = np.nan_to_num(np.ravel(values).astype(np.float64), nan=-2.0, posinf=3.0, neginf=-3.0)
     centred = flat - flat[0]
     return [
         float(flat[0]),
@@ -55,7 +55,10 @@ def _constants(function: Any) -> dict[str, str]:
     """The floats that a function names. One may set a chance too small for a probe to meet."""
     if not inspect.isfunction(function):
         return {}
-    named = inspect.getclosurevars(function)
+    try:
+        named = inspect.getclosurevars(function)
+    except ValueError:  # it names a variable that has no value yet
+        return {}
     found = {**named.globals, **named.nonlocals}
     return {name: f"{value:.9g}" for name, value in found.items() if isinstance(value, float)}
 

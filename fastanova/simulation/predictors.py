@@ -12,7 +12,6 @@ from ..design import gate
 from ..design.arguments import as_count
 from ..design.formula import expand
 from ..design.inputs import Categories, Column, as_column, length, missing_in
-from ..design.libraries import require_same_index
 from ..design.sample import Sample
 from ..design.syntax import deparse, label, names_in, parse_formula
 from ..design.table import Table
@@ -104,7 +103,6 @@ def read_predictors(data: Any, n: int | None) -> Predictors:
     if not isinstance(data, Mapping):
         table = Table(data)
         data = {name: table[name] for name in table.keys}
-    require_same_index(data=data)
     fixed, drawn, digest = {}, [], hashlib.blake2b()
     for key, values in data.items():
         if is_distribution(values):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..design.arguments import as_count, suggestion
-from ..design.libraries import is_pandas
+from ..design.labels import labels_of, require_same_rows
 from ..design.matrices import as_numbers
 from ..kernels.complete import BLOCK
 from ..kernels.draws import fill_linear
@@ -66,6 +66,7 @@ class Scenario:
         n: int | None = None,
     ) -> None:
         self._predictors = read_predictors(data, n)
+        self._row_labels = require_same_rows(data=data, mean=mean, sigma2=sigma2)
         self._model = self._predictors.model(formula)
         self.formula, self.n = self._model.design.formula, self._predictors.rows
         if beta is None and mean is None:
@@ -97,8 +98,8 @@ class Scenario:
 
     def _read_beta(self, beta: Any) -> Floats:
         names = self.coef_names
-        if is_pandas(beta, "Series") and beta.index.inferred_type == "string":
-            beta = beta.to_dict()
+        if (labels := labels_of(beta)) is not None and list(labels) != list(range(len(labels))):
+            beta = dict(zip(labels, np.asarray(beta), strict=True))
         if isinstance(beta, Mapping):
             for name in beta.keys() - names:
                 # The name nearest to an interaction's is often another level's or term's.

@@ -206,14 +206,18 @@ def read_study(folder: str | os.PathLike[str]) -> Study:
                 f"{first.path.name} and {other.path.name} in {str(folder)!r} are of different "
                 "studies; give each study a folder of its own"
             )
-    points = _grid(files)
+    points, positions = _grid(files), [x.header.get("position", 0) for x in files]
 
     def place(k: int) -> tuple[Any, ...]:
+        """The grid's order, or if the files are from several grids, that of their values."""
         values = ((0, x) if isinstance(x, int | float) else (1, str(x)) for x in points[k].values())
-        return files[k].header.get("position", 0), *values
+        return positions[k] if len(set(positions)) == len(files) else 0, *values
 
     order = sorted(range(len(files)), key=place)
     kinds = first.header.get("types", [0] * len(first.methods))
-    methods = [Method(name, kind) for name, kind in zip(first.methods, kinds, strict=True)]
+    methods = [
+        Method(name, kind)
+        for name, kind in zip(first.header.get("names", first.methods), kinds, strict=True)
+    ]
     outcomes, header = [files[k].outcomes for k in order], first.header
     return Study([points[k] for k in order], [], methods, outcomes, header["reps"], header["alpha"])
