@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_functions import DRAWN, JOBS, sample
+from test_every_function import DRAWN, JOBS, sample
 
 import fastanova as fa
 

@@ -1,30 +1,29 @@
 """R's ``lm()`` and ``anova()`` for a million responses at once."""
 
-from .design.syntax import FormulaError
-from .model.comparison import Comparison, compare
-from .model.fit import Fit
-from .model.influence import Influence
-from .model.linear import lm, ols, ols_stack
-from .model.moderation import moderate
-from .model.multiplicity import adjust
-from .model.oneway import oneway
-from .model.prediction import Prediction
-from .model.status import FitWarning, Status
-from .model.summaries import from_summary
-from .model.tables import AnovaTable, Test
-from .report.document import Document
-from .resampling.bootstrap import Bootstrap, bootstrap
-from .resampling.permutation import PermutationTest, permutation_test
-from .runtime.settings import config, set_config
-from .screening.features import f_classif, f_regression
-from .screening.models import best_subsets, compare_models
-from .screening.scan import Scan, scan
-from .screening.selection import Selection
-from .simulation.power import power, sample_size
-from .simulation.run import simulate
-from .simulation.scenario import Scenario
-from .simulation.storage import read_study
-from .simulation.study import Study
+from fastanova.design.formula.syntax import FormulaError
+from fastanova.model.checks.influence import Influence
+from fastanova.model.checks.prediction import Prediction
+from fastanova.model.fitting.status import FitWarning, Status
+from fastanova.model.inference.multiplicity import adjust
+from fastanova.model.results.comparison import Comparison, compare
+from fastanova.model.results.fit import Fit
+from fastanova.model.results.linear import lm, moderate, ols, ols_stack
+from fastanova.model.results.oneway import oneway
+from fastanova.model.results.summaries import from_summary
+from fastanova.model.results.tables import AnovaTable, Test
+from fastanova.report.document import Document
+from fastanova.resampling.bootstrap import Bootstrap, bootstrap
+from fastanova.resampling.permutation import PermutationTest, permutation_test
+from fastanova.runtime.settings import config, set_config
+from fastanova.screening.features import f_classif, f_regression
+from fastanova.screening.models import best_subsets, compare_models
+from fastanova.screening.scan import Scan, scan
+from fastanova.screening.selection import Selection
+from fastanova.simulation.power import power, sample_size
+from fastanova.simulation.run import simulate
+from fastanova.simulation.scenario import Scenario
+from fastanova.simulation.storage import read_study
+from fastanova.simulation.study import Study
 
 __version__ = "0.4.0"
 

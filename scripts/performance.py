@@ -76,7 +76,7 @@ def against_the_first(contenders, first):
     return f"{time}, {contenders[OURS]['megabytes']:,.0f} MB"
 
 
-GRIDS = {"functions": against_the_rival, "growth": against_the_first}
+GRIDS = {"every_function": against_the_rival, "growth": against_the_first}
 
 
 def chart(files):

@@ -10,7 +10,7 @@ import pytest
 
 import fastanova as fa
 from fastanova.cli.main import main
-from fastanova.kernels.jit import ENTRY_POINTS
+from fastanova.kernels.simd.compiling import ENTRY_POINTS
 
 matplotlib.use("agg")
 hypothesis.settings.register_profile(

@@ -1,10 +1,11 @@
 """What the text of a cell means: a number, a missing value, a date or a summary's label."""
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .reading import Reading, arrow
+from fastanova.cli.reading import Reading, arrow
 
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)"
 # Among labels these are labels: "null" may be a genotype, and "-" a strand.
@@ -81,7 +82,7 @@ def as_ids(column: Any) -> list[str]:
     return [(text or "").strip() for text in column.cast(pa.string()).to_pylist()]
 
 
-def as_numbers(texts: Any, decimal: str) -> Any:
+def parsed_numbers(texts: Any, decimal: str) -> Any:
     """A column of text as numbers, or None unless all that are not missing are numbers."""
     pa, pc = arrow(), arrow(".compute")
     if not all_match(texts, number_pattern(decimal)):
@@ -111,11 +112,20 @@ def shown_decimal(columns: Sequence[Any]) -> str | None:
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
-def refuse_thousands(reading: Reading, separator: str, cells: Any) -> None:
-    """For a file that shows no decimal mark. A point is in doubt where semicolons suggest that
-    decimals have commas, or where it stands beside hundreds that have none."""
-    doubt = separator == ";" or (separator != "," and first_match(cells, r"-?[1-9]\d\d"))
-    for mark, name in ((",", "comma"), (".", "point"))[: 1 + bool(doubt)]:
+def refuse_thousands(
+    reading: Reading, separator: str, cells: Any, elsewhere: str | None = None
+) -> None:
+    """For cells that show no decimal mark, though other columns may show one ``elsewhere``.
+
+    A mark is in doubt beside hundreds that have none. Without any evidence a comma always is, and
+    a point is where semicolons suggest that decimals have commas.
+    """
+    hundreds = first_match(cells, r"-?[1-9]\d\d") is not None
+    doubts = {
+        ",": hundreds or not elsewhere,
+        ".": (hundreds and separator != ",") or (separator == ";" and not elsewhere),
+    }
+    for mark, name in itertools.compress(((",", "comma"), (".", "point")), doubts.values()):
         if cell := first_match(cells, _grouped(mark)):
             raise reading.refusal(
                 f"the {name} in {cell!r} may mark decimals or thousands. If decimals, pass "
@@ -148,3 +158,19 @@ def rows_of_data(
     for row in range(rows, count):
         reading.note(f"leaving out the row {labels[row]!r}; if it is data, pass --footer 0")
     return rows
+
+
+def refuse_subtotals(reading: Reading, labels: Any) -> None:
+    """A label such as ``Total`` that recurs, as the column's other labels do, is just a level."""
+    pc = arrow(".compute")
+    flagged = matching(labels, rf"(?i)(.+ )?(sub)?({'|'.join(_TOTALS)})( \(.*\))?:?")
+    if not len(found := labels.filter(flagged)):
+        return
+    summaries = pc.or_(flagged, matching(labels, f"(?i){_OTHER_SUMMARIES}"))
+    others = labels.filter(pc.invert(summaries))
+    with_spread = len(others) + len(found) < len(labels)
+    if with_spread or any(len(x.unique()) == len(x) for x in (found, others)):
+        raise reading.refusal(
+            f"the row {found[0].as_py()!r} may be a summary. Remove such rows; or if all are data, "
+            "pass --footer 0."
+        )

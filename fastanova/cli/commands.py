@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import fastanova as fa
-
-from ..design.levels import composed
-from ..runtime.messages import Message
-from ..screening.sweep import PredictorError
-from . import matching
-from .matrices import NO_IDS, Matrix, read_matrix
-from .reading import InputError, Reading, arrow
-from .sheets import read_sheet
-from .variables import Uses, as_table
-from .writing import require_writable, write_frame
+from fastanova.cli import matching
+from fastanova.cli.matrices import NO_IDS, Matrix, read_matrix
+from fastanova.cli.reading import InputError, Reading, arrow
+from fastanova.cli.sheets import read_sheet
+from fastanova.cli.variables import Uses, as_table
+from fastanova.cli.writing import require_writable, write_frame
+from fastanova.design.data.levels import composed
+from fastanova.runtime.messages import Message
+from fastanova.screening.sweep import PredictorError
 
 if TYPE_CHECKING:
     import pandas as pd

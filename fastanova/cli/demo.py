@@ -3,8 +3,7 @@
 import numpy as np
 
 import fastanova as fa
-
-from ..runtime.extras import optional
+from fastanova.runtime.extras import optional
 
 INTERCEPT, SLOPE = 2.0, 1.5
 VARIANCES = (0.25, 1.0, 4.0, 16.0, 64.0)

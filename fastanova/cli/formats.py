@@ -85,3 +85,11 @@ def leading_columns(kind: Format, names: list[str]) -> tuple[int, int] | None:
     if not (kind.leading and (found := re.match(kind.leading, header, re.IGNORECASE))):
         return None
     return header.count("\t", 0, found.start("id")), found[0].count("\t")
+
+
+def of_header(names: list[str]) -> tuple[Format, int, int] | None:
+    """The format that a header alone shows, and its `leading_columns`."""
+    for kind in FORMATS:
+        if not kind.opening and (found := leading_columns(kind, names)):
+            return kind, *found
+    return None

@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..design.levels import composed
-from ..runtime.extras import optional
-from . import formats
-from .cells import MISSING_WORDS, NUMBER
-from .formats import FORMATS, Format
-from .reading import InputError, Reading, arrow
+from fastanova.cli import formats
+from fastanova.cli.cells import MISSING_WORDS, NUMBER
+from fastanova.cli.formats import FORMATS, Format
+from fastanova.cli.reading import InputError, Reading, arrow
+from fastanova.design.data.levels import composed
+from fastanova.runtime.extras import optional
 
 _SEPARATORS = "\t;, "
 _HEAD_LINES, _HEAD_CHARACTERS = 60, 1 << 20
@@ -230,7 +230,10 @@ def _header_place(records: _Records, wanted: Collection[str]) -> int:
         for place, (_, row) in enumerate(records[:-1])
         if folded and len(row) in (width, width - 1) and folded <= {x.casefold() for x in row}
     ]
-    if naming:
+    # A full row above would make this one a variable, in a table with a column for each sample.
+    if naming and all(
+        sum(map(bool, row)) < max(2, width - 1) for _, row in records[: min(naming)[1]]
+    ):
         return min(naming)[1]
     later = [row for _, row in records[len(records) // 2 :] if len(row) == width]
     in_use = sum(any(column) for column in zip(*later, strict=True))
@@ -258,9 +261,8 @@ def _opening(source: Source) -> tuple[Format, int, dict[str, int]]:
 
 def _known_header(records: _Records) -> tuple[Format, int] | None:
     for place, (_, row) in enumerate(records[:-1]):
-        for kind in FORMATS:
-            if not kind.opening and formats.leading_columns(kind, row):
-                return kind, place
+        if found := formats.of_header(row):
+            return found[0], place
     return None
 
 
@@ -285,6 +287,7 @@ def find_layout(reading: Reading, wanted: Collection[str] = ()) -> Layout:
     separator = (
         "\t" if in_book or kind.opening else _separator(lines, reading.separator, source.quotes)
     )
+    spaced = separator in (None, " ")
     if separator is None:
         source, separator = _tab_separated(_words(source.lines(), source.quotes)), "\t"
         lines = _head(source, skip)
@@ -314,6 +317,12 @@ def find_layout(reading: Reading, wanted: Collection[str] = ()) -> Layout:
         )
     if len(names) < width:  # the rows end with a separator, or start with R's row names
         names = ["", *names] if any(row[-1] for _, row in rows) else [*names, ""]
+        firsts = [row[0] for _, row in rows]
+        if spaced and not names[0] and len(set(firsts)) < len(firsts):
+            raise reading.refusal(
+                f"its rows, such as {' '.join(rows[0][1])!r}, have one more word than its header. "
+                "Put labels that have spaces in quotation marks."
+            )
     ids, leading = formats.leading_columns(kind, names) or (0, 1 + numbers.get("extra_columns", 0))
     skip += line + numbers.get("extra_rows", 0)
     decimal = reading.decimal or ("." if in_book or kind is not formats.PLAIN else None)

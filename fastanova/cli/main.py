@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import fastanova as fa
-
-from ..design.levels import composed
-from ..runtime.messages import Hint, Message
-from . import commands, demo
-from .reading import InputError
+from fastanova.cli import commands, demo
+from fastanova.cli.reading import InputError
+from fastanova.design.data.levels import composed
+from fastanova.runtime.messages import Hint, Message
 
 _EXAMPLES = {
     "table": [
@@ -122,7 +121,7 @@ def _add_files(parser: argparse.ArgumentParser, matrices: bool) -> None:
         **many,
     )
     add("--na", metavar="TEXT", help="another spelling of a missing value", **many)
-    add("--keep-na", action="store_true", help="NA is a label, where a column has labels")
+    add("--keep-na", action="store_true", help="NA is a label, and PLINK's -9 a number")
     add("--sep", type=_separator, help="the separator, if not a tab, semicolon, comma or space")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
     counted: dict[str, Any] = many | {"type": _count_for_file, "metavar": "[FILE=]N"}

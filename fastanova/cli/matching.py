@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.levels import composed
-from .matrices import Matrix
-from .reading import InputError, listed, require_distinct
-from .sheets import Sheet
+from fastanova.cli.cells import as_ids
+from fastanova.cli.matrices import Matrix
+from fastanova.cli.reading import InputError, listed, require_distinct
+from fastanova.cli.sheets import Sheet
+from fastanova.design.data.levels import composed
 
 _NEEDS_IDS = ". Each file needs ids, in its first column or the one that --id or --sample-id names."
 
@@ -99,7 +100,16 @@ def oriented(matrix: Matrix, side: str, notify: Callable[[str], None]) -> Orient
 
 def with_samples_in_rows(sheet: Sheet, path: Path, ids: Sequence[str]) -> Sheet:
     """Turn a table of samples, unless its rows have some of another file's ``ids``."""
-    if folded(sheet.row_ids) & folded(ids):
+    if matched := folded(sheet.row_ids) & folded(ids):
+        for name, column in (
+            zip(sheet.names, sheet.columns, strict=True) if sheet.is_numbered else ()
+        ):
+            own = folded(as_ids(column)) & folded(ids) if name else set()
+            if len(own) >= len(matched) and as_ids(column) != sheet.row_ids:
+                raise sheet.reading.refusal(
+                    f"both its row numbers and its column {name!r} match the samples of {path}. "
+                    f"Pass --sample-id {name}; or if the numbers are the ids, name their column."
+                )
         return sheet
     sides = {"rows": sheet.row_ids, "columns": sheet.column_ids}
     choose_sides((sheet.reading.path, sides), (path, {"either": list(ids)}))

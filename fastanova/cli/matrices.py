@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import cells, formats
-from .cells import MISSING_NUMBER, as_ids
-from .formats import Format
-from .layout import Layout, find_layout, records_of
-from .parquet import Parquet, is_parquet
-from .reading import InputError, Reading, arrow, explained, listed
+from fastanova.cli import cells, formats
+from fastanova.cli.cells import MISSING_NUMBER, as_ids
+from fastanova.cli.formats import Format
+from fastanova.cli.layout import Layout, find_layout, records_of
+from fastanova.cli.parquet import Parquet, is_parquet
+from fastanova.cli.reading import InputError, Reading, arrow, explained, listed
 
 NO_IDS = -1
 _MOST_LISTED = 20
@@ -70,6 +70,7 @@ def _parquet_table(reading: Reading, ids: int | None) -> _Table:
         return source.batches()
 
     stored = names.index("") if "" in names else NO_IDS
+    kind, known, leading = formats.of_header(names) or (formats.PLAIN, NO_IDS, 0)
     if ids is not None:
         ids = stored
     else:
@@ -78,9 +79,12 @@ def _parquet_table(reading: Reading, ids: int | None) -> _Table:
             source.range_name is not None or first == NO_IDS or pa.types.is_floating(kinds[first])
         )
         usual = source.index[0] if source.index else stored if is_data else first
+        usual = known if leading else usual
         named = reading.id_column is not None and reading.id_column == source.range_name
         ids = NO_IDS if named else reading.id_position(names, usual)
-    return _Table(names, ids, set(source.index), batches, lambda _: source.numbered)
+    return _Table(
+        names, ids, {*source.index, *range(leading)}, batches, lambda _: source.numbered, kind
+    )
 
 
 def _decimal_of(reading: Reading, layout: Layout, wanted: list[int]) -> str:
@@ -136,7 +140,7 @@ def _text_batches(reading: Reading, layout: Layout, ids: int, wanted: list[int])
         for batch in batches:
             for k in sorted(texts):
                 layout.require_own_lines(reading, batch[k])
-                if k != ids and not layout.names[k] and any(as_ids(batch[k])):
+                if k not in (0, ids) and not layout.names[k] and any(as_ids(batch[k])):
                     raise reading.refusal(f"column {k + 1} has values, but no name in the header")
             yield batch
     except pa.ArrowInvalid as error:
@@ -164,7 +168,7 @@ def _text_table(reading: Reading, ids: int | None) -> _Table:
 
 def _blocks(reading: Reading, table: _Table, wanted: list[int]) -> Iterator[tuple[Any, list[str]]]:
     """Some rows' numbers and ids at a time, without the rows that are empty."""
-    pa, codes = arrow(), cells.missing_codes((*reading.na, *table.format.missing))
+    pa, codes = arrow(), cells.missing_codes(reading.missing_with(table.format.missing))
     codes += np.array(codes, dtype=np.float32).tolist()  # as a Parquet file may have them
     for batch in table.batches(wanted):
         numbers = batch.select(wanted)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .reading import Reading, arrow, explained
+from fastanova.cli.reading import Reading, arrow, explained
 
 _CELLS_A_BATCH = 1 << 22
 _UNNAMED_INDEX = r"__index_level_\d+__|__null_dask_index__"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..runtime.extras import optional
+from fastanova.runtime.extras import optional
 
 
 class InputError(Exception):
@@ -40,6 +40,10 @@ class Reading:
     def note(self, text: str) -> None:
         self.notify(f"{self.path}: {text}")
 
+    def missing_with(self, codes: tuple[str, ...]) -> tuple[str, ...]:
+        """The spellings of a missing value, with the ``codes`` of the file's format."""
+        return self.na if self.keep_na else self.na + codes
+
     def id_position(self, names: list[str], default: int) -> int:
         if self.id_column is None:
             return default
@@ -65,7 +69,12 @@ def explained(path: Path) -> Iterator[None]:
                 f"{path} is not in the expected encoding. Name its own, as in --encoding cp1252 "
                 "or --encoding utf-16."
             ) from error
-        raise InputError(f"{path} cannot be read: {str(error)[:300]}") from error
+        ragged = (
+            " Every row needs all its cells: remove any notes below the table, and where spaces "
+            "separate the cells write NA for an empty one."
+        )
+        why = f"{str(error)[:300]}.{ragged * ('columns, got' in str(error))}"
+        raise InputError(f"{path} cannot be read: {why}") from error
 
 
 def require_distinct(names: Sequence[str], what: str, hint: str = "") -> None:

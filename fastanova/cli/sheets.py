@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..design.levels import composed
-from . import cells, formats
-from .cells import as_ids
-from .layout import find_layout
-from .parquet import Parquet, is_parquet
-from .reading import Reading, arrow, explained
+from fastanova.cli import cells, formats
+from fastanova.cli.cells import as_ids
+from fastanova.cli.layout import find_layout
+from fastanova.cli.parquet import Parquet, is_parquet
+from fastanova.cli.reading import Reading, arrow, explained
+from fastanova.design.data.levels import composed
 
 
 class Sheet(NamedTuple):
@@ -39,6 +39,11 @@ class Sheet(NamedTuple):
     def column_ids(self) -> list[str]:
         return [name for k, name in enumerate(self.names) if k != self.ids]
 
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its ids may be only the row numbers that R and pandas write."""
+        return not self.names[self.ids] and all(map(str.isdecimal, self.row_ids))
+
     def transposed(self) -> "Sheet":
         """For a file that has a column for each sample."""
         pa = arrow()
@@ -58,9 +63,11 @@ def _parquet_sheet(reading: Reading) -> Sheet:
         usual, names = len(names), [*names, str(source.range_name)]
         columns.append(pa.chunked_array([np.asarray(source.numbered)]))
     annotations = [name for name in names if name.startswith("__") and name.endswith("__")]
+    kind, usual, leading = formats.of_header(names) or (formats.PLAIN, usual, 0)
+    annotations += names[:leading]
     ids = reading.id_position(names, usual)
     return Sheet(
-        reading, names, columns, ids, annotations=annotations, categorical=source.categorical
+        reading, names, columns, ids, None, None, annotations, kind.missing, source.categorical
     )
 
 
@@ -94,6 +101,8 @@ def _without_footer(sheet: Sheet) -> Sheet:
     if sheet.separator is None and sheet.reading.footer is None:
         return sheet
     rows = cells.rows_of_data(sheet.reading, count, label_of, is_unique)
+    if sheet.reading.footer is None:
+        cells.refuse_subtotals(sheet.reading, sheet.columns[0][:rows])
     return sheet._replace(columns=[column[:rows] for column in sheet.columns])
 
 

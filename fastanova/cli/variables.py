@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..design.evaluate import FACTOR_FUNCTIONS
-from ..design.formula import expand
-from ..design.levels import level_label
-from ..design.syntax import Node, names_in, parse_formula
-from . import cells
-from .cells import MISSING_NUMBER, MISSING_WORDS
-from .reading import InputError, arrow, listed, require_distinct
-from .sheets import Sheet
+from fastanova.cli import cells
+from fastanova.cli.cells import MISSING_NUMBER, MISSING_WORDS
+from fastanova.cli.reading import InputError, arrow, listed, require_distinct
+from fastanova.cli.sheets import Sheet
+from fastanova.design.data.evaluate import FACTOR_FUNCTIONS
+from fastanova.design.data.levels import level_label
+from fastanova.design.formula.expansion import expand
+from fastanova.design.formula.syntax import Node, names_in, parse_formula
 
 _MOST_CODES = 12
 
@@ -62,11 +62,20 @@ def _in_order_of(values: Any, labels: Any) -> Any:
 class _Typer:
     def __init__(self, sheet: Sheet, notes: list[str]) -> None:
         self.sheet, self.reading, self.notes = sheet, sheet.reading, notes
-        self.missing = (*self.reading.na, *sheet.missing)
+        self.missing = self.reading.missing_with(sheet.missing)
         self.decimal = sheet.decimal or (sheet.separator and cells.shown_decimal(sheet.columns))
 
+    def note_codes_of_the_format(self, name: str, column: Any) -> None:
+        codes = set(self.missing).difference(self.reading.na)
+        if codes and cells.is_text(column.type):  # -9.0 is the code too
+            numbers = cells.parsed_numbers(cells.without(column, ("", "NA")), self.decimal or ".")
+            column = column if numbers is None else numbers
+        for code in codes:
+            if cells.without(column, [code]).null_count > column.null_count:
+                self.notes.append(f"{code} in {name} is missing, as in PLINK; see --keep-na")
+
     def _numbers(self, texts: Any) -> Any:
-        numbers = cells.as_numbers(texts, self.decimal or ".")
+        numbers = cells.parsed_numbers(texts, self.decimal or ".")
         return None if numbers is None else cells.without(numbers, self.missing)
 
     def _text(self, name: str, column: Any) -> Any:
@@ -105,8 +114,8 @@ class _Typer:
         if self.sheet.separator is None:
             return cells.without(column, self.missing)
         known = cells.without(column, (*MISSING_NUMBER, *self.missing))
-        if self.decimal is None:
-            cells.refuse_thousands(self.reading, self.sheet.separator, known)
+        if self.sheet.decimal is None and cells.shown_decimal([known]) is None:
+            cells.refuse_thousands(self.reading, self.sheet.separator, known, self.decimal)
         if (numbers := self._numbers(known)) is not None:
             return numbers
         if cells.all_match(known, "(?i)true|false"):
@@ -169,6 +178,7 @@ def as_table(sheet: Sheet, uses: Uses, samples: Any = None) -> tuple[Any, list[s
     used = apart.union(*map(names_in, (*formula.responses, *formula.variables)))
     typer = _Typer(sheet, notes)
     for name in (name for name in columns if name in used):
+        typer.note_codes_of_the_format(name, columns[name])
         declared = name in uses.factors or name in sheet.categorical
         if name in as_values and not declared:
             columns[name] = typer.values(name, columns[name])

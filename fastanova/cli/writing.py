@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..runtime.files import replacing
-from .cells import NUMBER
-from .reading import InputError, arrow
+from fastanova.cli.cells import NUMBER
+from fastanova.cli.reading import InputError, arrow
+from fastanova.runtime.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .plots import axes_for, load_pyplot, plain
+from fastanova.report.plots import axes_for, load_pyplot, plain
 
 _MOST_DEVIATIONS = 40
 _MOST_VECTOR_POINTS = 5000

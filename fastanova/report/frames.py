@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.memory import output
-from ..runtime.tiles import by_cost, map_ranges
+from fastanova.runtime.memory import output
+from fastanova.runtime.tiles import by_cost, map_ranges
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import numbers
-from .document import Block, Document, Grid, Verbatim
+from fastanova.report import numbers
+from fastanova.report.document import Block, Document, Grid, Verbatim
 
 MOST_ROWS = 20
 _TABLE_DIGITS, _SUMMARY_DIGITS = 5, 4

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime.extras import optional
+from fastanova.runtime.extras import optional
 
 _Z_95 = 1.96
 

@@ -6,25 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..design.arguments import as_flag, require_choice, require_probability
-from ..kernels.intervals import FAILED, HIGH, LOW, MEAN, SPREAD
-from ..kernels.jit import Floats
-from ..kernels.refits import PAIRS, RESIDUAL, WILD
-from ..kernels.results import NO_RESIDUAL_DF, NON_FINITE
-from ..model.fit import Fit
-from ..model.ftests import quiet
-from ..model.parts import Part, parts_of
-from ..model.status import warn
-from ..report import layouts, plots
-from ..report.document import Displayed, Document
-from ..report.frames import long_frame
-from ..runtime import executors
-from ..runtime.memory import require_memory
-from ..runtime.progress import progress_over
-from ..runtime.seeds import root_key
-from ..runtime.slabs import slab_width
-from .inputs import read_labels, read_resamples, require_fit
-from .refitting import STRETCHED, Options, Refitter, Summaries
+from fastanova.design.arguments import as_flag, require_choice, require_probability
+from fastanova.kernels.fit.results import NO_RESIDUAL_DF, NON_FINITE
+from fastanova.kernels.resampling.intervals import FAILED, HIGH, LOW, MEAN, SPREAD
+from fastanova.kernels.resampling.refits import PAIRS, RESIDUAL, WILD
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.model.fitting.status import silenced, warn
+from fastanova.model.fitting.subsamples import Part, parts_of
+from fastanova.model.inference.ftests import quiet
+from fastanova.model.inference.state import FitState
+from fastanova.model.results.fit import Fit
+from fastanova.report import layouts, plots
+from fastanova.report.document import Displayed, Document
+from fastanova.report.frames import long_frame
+from fastanova.resampling.inputs import read_fit, read_labels, read_resamples
+from fastanova.resampling.refitting import STRETCHED, Options, Refitter, Summaries
+from fastanova.runtime import executors
+from fastanova.runtime.memory import require_memory
+from fastanova.runtime.progress import progress_over
+from fastanova.runtime.seeds import root_key
+from fastanova.runtime.slabs import slab_width
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,21 +59,22 @@ class Bootstrap(Displayed):
     (['(Intercept)', 'x1', 'sigma2', 'r2'], 0.9, 1.1)
     """
 
-    def __init__(self, fit: Fit, scheme: str, options: Options, keep: bool) -> None:
-        self.names = [*fit.coef_names, *_EXTRA_NAMES]
+    def __init__(self, fit: FitState, scheme: str, options: Options, keep: bool) -> None:
+        self.names = [*fit.design.coef_names, *_EXTRA_NAMES]
         self.scheme, self.interval, self.level = scheme, options.interval, options.level
         self.n_resamples = options.resamples
-        self._fit, self._axis, self._options = fit, fit._axis, options
-        self._estimate = np.vstack([fit._coefficients.estimate, fit._sigma2, fit._model.explained])
+        self._fit, self._axis, self._options = fit, fit.axis, options
+        self._estimate = np.vstack([fit.coefficients.estimate, fit.sigma2, fit.model.explained])
         self._summaries = np.full((HIGH + 1, *self._estimate.shape), np.nan)
         self._summaries[FAILED] = 0
-        shape = len(self.names), options.resamples, fit._axis.count
+        shape = len(self.names), options.resamples, fit.axis.count
         self._draws = np.full(shape, np.nan) if keep else None
         self._unseen = np.zeros(self._estimate.shape, dtype=np.bool_)
-        usable = fit._stats.status & (NON_FINITE | NO_RESIDUAL_DF) == 0
-        for part in progress_over(list(parts_of(fit._rows))):
+        usable = fit.stats.status & (NON_FINITE | NO_RESIDUAL_DF) == 0
+        for part in progress_over(list(parts_of(fit.rows))):
             if usable[part.positions].any():
                 self._run(part.with_responses(usable[part.positions]))
+        self._warn_of_unseen()
 
     def _run(self, part: Part) -> None:
         refitter = Refitter(part, self._options)
@@ -104,7 +106,7 @@ class Bootstrap(Displayed):
             elif self.interval == STRETCHED:
                 ends[:, :-2] = estimate[:-2] + (ends[:, :-2] - estimate[:-2]) * stretch
             elif self.interval == "studentized":
-                se = self._fit._coefficients.se[:, positions]
+                se = self._fit.coefficients.se[:, positions]
                 ends[:, :-2] = (
                     estimate[:-2]
                     - np.where(se == 0, 0.0, out[LOW:, names:][::-1] * se)
@@ -210,14 +212,15 @@ class Bootstrap(Displayed):
         name, position = self.names[-3] if name is None else name, self._axis.only(response)
         if name not in self.names:
             raise KeyError(f"name must be one of {self.names}, not {name!r}")
-        row, source, place = self.names.index(name), self, position
+        row, source = self.names.index(name), self
         if self._draws is None:  # the seed gives the same ones again
-            fit = self._fit if self._axis.single else self._fit[position]
-            source, place = Bootstrap(fit, self.scheme, self._options, True), 0
-        assert source._draws is not None
+            fit = self._fit if self._axis.single else self._fit.select(position)
+            with silenced():
+                source = Bootstrap(fit, self.scheme, self._options, True)
+        draws = np.atleast_3d(source.draws)[row, :, position if source is self else 0]
         ends, note = self._summaries[LOW:, row, position], f"{100 * self.level:g}% {self.interval}"
         estimate = self._estimate[row, position]
-        return plots.resampled(source._draws[row, :, place], name, estimate, note, ends, ax)
+        return plots.resampled(draws, name, estimate, note, ends, ax)
 
     def _document(self) -> Document:
         count, names = self._axis.count, len(self.names)
@@ -278,39 +281,37 @@ def bootstrap(
     >>> fa.bootstrap(fit, "wild", n_resamples=999, rng=1).low.shape
     (4, 500)
     """
-    require_fit(fit, "bootstrap")
+    state = read_fit(fit, "bootstrap")
     require_choice(scheme := str(scheme).lower(), SCHEMES, "scheme")
     require_choice(interval := str(interval).lower(), INTERVALS, "interval")
     if strata is not None and scheme != "pairs":
         raise ValueError("strata= is for the pairs scheme; the others keep every row in place")
     if cluster is not None and scheme == "residual":
         raise ValueError("the residual scheme needs independent errors; with cluster= use 'wild'")
-    for name in set(_EXTRA_NAMES).intersection(fit.coef_names):
+    for name in set(_EXTRA_NAMES).intersection(state.design.coef_names):
         raise ValueError(
             f"the name {name!r} is reserved for a row of the results; rename that column"
         )
     keep = as_flag(keep, "keep")
-    clusters = read_labels(fit, cluster, "cluster")
+    clusters = read_labels(state, cluster, "cluster")
     if clusters is not None and np.unique(clusters[clusters >= 0]).size < 2:
         raise ValueError("the rows are all in one cluster, so there is nothing to resample")
     require_probability(level, "level")
-    resamples, names = read_resamples(n_resamples), len(fit.coef_names) + 2
+    resamples, names = read_resamples(n_resamples), len(state.design.coef_names) + 2
     require_memory(
-        8 * names * resamples * (3 + 2 * keep * len(fit)),
+        8 * names * resamples * (3 + 2 * keep * state.count),
         f"{'keeping ' * keep}{resamples:,} draws of {names:,} statistics",
         "Ask for fewer resamples" + ", or use keep=False." if keep else "Ask for fewer resamples.",
     )
     options = Options(
         SCHEMES[scheme],
-        fit.cov,
-        fit._stats.estimable,
+        state.cov,
+        state.stats.factorisation.estimable,
         resamples,
         interval,
         level,
-        read_labels(fit, strata, "strata"),
+        read_labels(state, strata, "strata"),
         clusters,
         root_key(rng),
     )
-    result = Bootstrap(fit, scheme, options, keep)
-    result._warn_of_unseen()
-    return result
+    return Bootstrap(state, scheme, options, keep)

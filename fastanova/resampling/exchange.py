@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.arrangements import Arrangements
-from ..kernels.jit import Flags, Floats, Ints
-from ..kernels.permutations import Question
-from ..kernels.results import CLASSICAL
-from ..model.parts import Part
-from ..model.replicates import row_codes
-from .inputs import run_bounds
+from fastanova.kernels.fit.results import CLASSICAL
+from fastanova.kernels.resampling.arrangements import Arrangements
+from fastanova.kernels.resampling.permutations import TestedColumns
+from fastanova.kernels.simd.arrays import Flags, Floats, Ints
+from fastanova.model.fitting.equal_rows import row_codes
+from fastanova.model.fitting.subsamples import Part
+from fastanova.resampling.inputs import run_bounds
 
 _NONE = np.zeros(0, dtype=np.int64)
-_ONLY_ROUNDING = 1e-9
+_SAME_WITHIN = 1e-9
 # Fitting a mean to so few rows ties their residuals together: a pair's are exactly opposite.
 _MOST_FLIPPED_TOGETHER = 3
 REMEDY = "Average each block, and test the averages."
@@ -42,14 +42,14 @@ def _has_a_mean_for_each(part: Part, columns: int, blocks: Ints) -> bool:
         return True
     basis = part.design.orthonormal[0][:columns, : blocks.size]
     spanned = sum(np.square(np.bincount(blocks, part.weights * vector)) for vector in basis)
-    return bool(np.all(spanned >= np.bincount(blocks, part.weights) * (1 - _ONLY_ROUNDING)))
+    return bool(np.all(spanned >= np.bincount(blocks, part.weights) * (1 - _SAME_WITHIN)))
 
 
-def _tested_columns(part: Part, question: Question) -> Floats:
+def _tested_columns(part: Part, question: TestedColumns) -> Floats:
     return part.x[:, question.first - part.intercept : question.last - part.intercept]
 
 
-def _rank_within(part: Part, question: Question, blocks: Ints) -> int:
+def _rank_within(part: Part, question: TestedColumns, blocks: Ints) -> int:
     """In how many directions the term varies within blocks, both as it is and once adjusted.
 
     Age at each visit varies only between subjects once it is adjusted for the time of the visit.
@@ -60,11 +60,13 @@ def _rank_within(part: Part, question: Question, blocks: Ints) -> int:
     for columns in (_tested_columns(part, question), adjusted):
         spans = np.ptp(columns, axis=0)
         changes = (columns - columns[firsts[places]]) / np.where(spans > 0, spans, 1.0)
-        ranks.append(int(np.linalg.matrix_rank(changes, tol=_ONLY_ROUNDING * blocks.size**0.5)))
+        ranks.append(int(np.linalg.matrix_rank(changes, tol=_SAME_WITHIN * blocks.size**0.5)))
     return min(ranks)
 
 
-def choose(part: Part, question: Question, blocks: Ints | None, df: int, term: str) -> Exchange:
+def choose(
+    part: Part, question: TestedColumns, blocks: Ints | None, df: int, term: str
+) -> Exchange:
     """``part`` has its columns in the order adjusted, tested, later."""
     everyone = np.zeros(part.rows.size, dtype=np.int64)
     # Shuffling needs rows of one variance and one weight, and it cannot move the mean.
@@ -93,7 +95,7 @@ def _gap_patterns(part: Part) -> Flags:
     return ~np.isnan(part.cells(part.y, part.own))
 
 
-def spoilt_by_gaps(part: Part, question: Question, blocks: Ints, how: Exchange) -> Flags:
+def spoilt_by_gaps(part: Part, question: TestedColumns, blocks: Ints, how: Exchange) -> Flags:
     """The responses that lack part of a block, if whole blocks change places; or else those for
     which the term no longer varies within any block."""
     spoilt, order = np.zeros(part.positions.size, dtype=np.bool_), np.argsort(blocks)

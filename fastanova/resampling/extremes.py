@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.sample import Sample
-from ..design.terms import numeric_design
-from ..kernels import refits
-from ..kernels.draws import GENERATORS
-from ..kernels.jit import Flags, Floats, padded
-from ..kernels.refits import Scheme
-from ..model.axis import Axis
-from ..model.fit import Fit
-from ..model.fitting import fit_sample
-from ..model.parts import Part
-from ..runtime.tiles import Tiling, map_tiles
+from fastanova.design.data.sample import Sample
+from fastanova.design.formula.terms import numeric_design
+from fastanova.kernels.resampling import refits
+from fastanova.kernels.resampling.refits import Scheme
+from fastanova.kernels.simd.arrays import Flags, Floats, padded
+from fastanova.kernels.special.draws import GENERATORS
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.subsamples import Part
+from fastanova.model.inference.state import FitState
+from fastanova.runtime.tiles import Tiling, map_tiles
 
 _WIDEST_RANGE = 1e4
 
@@ -67,8 +66,9 @@ def refit_whole(
             given = part.x[rows], sample.y[rows, 0], part.intercept, np.ones(1)
             stack = Sample("stacked", *given, weights[rows] * filled.T, True, edges, len(rows))
             stats = fit_sample(stack, cov, estimable)
-            fit = Fit(design, stats, Axis(count, None, False), None, cov)
-            out[:, start : start + count] = np.vstack([fit.coef, fit.sigma2, fit.r2, fit.se])
+            fit = FitState.without_rows(design, stats, cov)
+            coef, se = fit.coefficients.estimate, fit.coefficients.se
+            out[:, start : start + count] = np.vstack([coef, fit.sigma2, fit.r2, se])
 
     map_tiles(run, Tiling(-(-total // length), 1), lambda: refits.new_work(scheme, 1, 0))
     return out

@@ -11,16 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.bases import Bases
-from ..kernels.jit import Flags, Floats, Ints
-from ..model.ftests import quiet
-
-_LEVERAGE_ONE_WITHIN = 1e-11
-_ROUNDING_SHARE = 1e-13
+from fastanova.kernels.linalg.tolerances import LOST_PIVOT, ROUNDING_SHARE
+from fastanova.kernels.rows.orthonormal_fits import Bases
+from fastanova.kernels.simd.arrays import Flags, Floats, Ints
+from fastanova.model.inference.ftests import quiet
 
 
 class Information(NamedTuple):
-    """Arrays start with the axes (bases, coefficients). Directions then have one of rows."""
+    """Arrays start with the axes (bases, coefficients). UnitVectors then have one of rows."""
 
     directions: Floats
     adjusted: Floats
@@ -45,7 +43,7 @@ def _adjust(basis: Floats, slack: Floats, directions: Floats, edges: Ints) -> tu
         else:
             axes, roots, _ = np.linalg.svd(blocks, full_matrices=False)
             left, along = 1 - np.square(roots[..., None]), axes.mT @ own
-            left[left < _LEVERAGE_ONE_WITHIN] = 0.0
+            left[left < LOST_PIVOT] = 0.0
         seen = left > 0
         hidden += np.square(np.where(seen, 0.0, along)).sum(axis=(1, 2))
         along = along * seen / np.sqrt(np.where(seen, left, 1.0))
@@ -74,6 +72,6 @@ def of_bases(bases: Bases, slots: slice, edges: Ints, fixed: Flags, with_df: boo
     directions = bases.rows[slots, :p] @ basis
     adjusted, hidden = _adjust(basis, bases.slack[slots], directions, edges)
     hidden = hidden + np.einsum("ski,ski,si->sk", directions, directions, fixed[slots])
-    unseen = hidden > _ROUNDING_SHARE * np.square(bases.rows[slots, :p]).sum(axis=2)
+    unseen = hidden > ROUNDING_SHARE * np.square(bases.rows[slots, :p]).sum(axis=2)
     df = _effective_df(basis, adjusted, edges) if with_df else np.full(unseen.shape, np.nan)
     return Information(directions, adjusted, unseen, df)

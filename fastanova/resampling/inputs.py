@@ -4,24 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from ..design.arguments import as_count
-from ..design.inputs import as_categories, as_column
-from ..design.labels import labels_of, require_labels
-from ..design.sample import Sample
-from ..design.typos import refuse_twin_levels
-from ..kernels.jit import Ints, Slots
-from ..model.fit import Fit
-from ..model.parts import Part
+from fastanova.design.arguments import as_count
+from fastanova.design.data.columns import as_categories, as_column
+from fastanova.design.data.labels import labels_of, require_labels
+from fastanova.design.data.sample import Sample
+from fastanova.design.data.typos import refuse_twin_levels
+from fastanova.kernels.simd.arrays import Ints, Slots
+from fastanova.model.fitting.subsamples import Part
+from fastanova.model.inference.state import FitState
+from fastanova.model.results.fit import state_of
 
 _MOST_RESAMPLES = 1e9
 RESERVED_A_ROW = 600  # bytes a thread, so that very long fits take fewer threads, not more memory
 
 
-def require_fit(fit: Any, function: str) -> None:
-    if not isinstance(fit, Fit):
-        raise TypeError(f"{function} takes a Fit, not {type(fit).__name__}")
-    if fit._stats.moderation is not None:
+def read_fit(fit: Any, function: str) -> FitState:
+    state = state_of(fit, function)
+    if state.stats.moderation is not None:
         raise ValueError(f"{function} takes a fit that is not moderated")
+    return state
 
 
 def read_resamples(n_resamples: Any) -> int:
@@ -37,11 +38,11 @@ def in_input_order(sample: Sample, codes: Slots) -> Slots:
     return placed
 
 
-def read_labels(fit: Fit, labels: Any, what: str) -> Slots | None:
+def read_labels(fit: FitState, labels: Any, what: str) -> Slots | None:
     """A code for each row of the input, from a column of labels or the name of a factor."""
     if labels is None:
         return None
-    sample = fit._rows.sample
+    sample = fit.rows.sample
     if isinstance(labels, str):
         codes = sample.codes.get(labels, sample.codes.get(f"factor({labels})"))
         if codes is None:

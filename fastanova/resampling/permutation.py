@@ -4,26 +4,35 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..design.terms import INTERCEPT, Design
-from ..kernels.arrangements import Arrangements
-from ..kernels.jit import Floats, Ints, Slots
-from ..kernels.permutations import Question
-from ..model.fit import Fit
-from ..model.fitting import COVARIANCES
-from ..model.ftests import FTests, quiet
-from ..model.parts import Part, parts_of
-from ..model.replicates import row_codes
-from ..model.status import silenced, warn
-from ..report import layouts, plots
-from ..report.document import Displayed, Document
-from ..report.frames import long_frame
-from ..runtime.memory import require_memory
-from ..runtime.progress import progress_over
-from ..runtime.seeds import root_key
-from . import exchange
-from .exchange import Exchange
-from .inputs import codes_in, in_input_order, read_labels, read_resamples, require_fit, run_bounds
-from .shuffling import Shuffler
+from fastanova.design.formula.terms import INTERCEPT, Design
+from fastanova.kernels.resampling.arrangements import Arrangements
+from fastanova.kernels.resampling.permutations import TestedColumns
+from fastanova.kernels.simd.arrays import Floats, Ints, Slots
+from fastanova.model.fitting.equal_rows import row_codes
+from fastanova.model.fitting.routes import COVARIANCES
+from fastanova.model.fitting.status import silenced, warn
+from fastanova.model.fitting.subsamples import Part, parts_of
+from fastanova.model.inference import term_tests
+from fastanova.model.inference.ftests import FTests, quiet
+from fastanova.model.inference.state import FitState
+from fastanova.model.results.fit import Fit
+from fastanova.report import layouts, plots
+from fastanova.report.document import Displayed, Document
+from fastanova.report.frames import long_frame
+from fastanova.resampling import exchange
+from fastanova.resampling.exchange import Exchange
+from fastanova.resampling.inputs import (
+    codes_in,
+    in_input_order,
+    read_fit,
+    read_labels,
+    read_resamples,
+    run_bounds,
+)
+from fastanova.resampling.shuffling import Shuffler
+from fastanova.runtime.memory import require_memory
+from fastanova.runtime.progress import progress_over
+from fastanova.runtime.seeds import root_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,9 +53,9 @@ def _columns(design: Design, term: str) -> tuple[Ints, int, int]:
     return np.argsort(roles, kind="stable"), int((roles < 1).sum()), int((roles < 2).sum())
 
 
-def _blocks_in_the_model(fit: Fit, adjusted: Ints) -> Slots:
+def _blocks_in_the_model(fit: FitState, adjusted: Ints) -> Slots:
     """The cells of the finest term of factors that is adjusted for, or else a block a row."""
-    design, sample = fit._design, fit._rows.sample
+    design, sample = fit.design, fit.rows.sample
     cells = [
         row_codes(np.column_stack([sample.codes[factor.name] for factor in term.factors]))
         for term, start in zip(design.terms, design.bounds, strict=False)
@@ -76,30 +85,28 @@ class PermutationTest(Displayed):
     (True, 20, 0.1)
     """
 
-    def __init__(self, fit: Fit, term: str, most: int, blocks: Slots | None, key: bytes) -> None:
-        self._fit, self._axis, self._blocks, self._most = fit, fit._axis, blocks, most
+    def __init__(
+        self, fit: FitState, term: str, most: int, blocks: Slots | None, key: bytes
+    ) -> None:
+        self._fit, self._axis, self._blocks, self._most = fit, fit.axis, blocks, most
         with silenced():  # the warning is of the F distribution, which is not relied on here
-            test = (
-                None
-                if term == INTERCEPT
-                else fit.test(fit._design.term_names[fit._design.find(term)])
-            )
+            test = None if term == INTERCEPT else term_tests.type_two(fit, fit.design.find(term))
         self.term = term if test is None else test.term
-        self._tests: FTests = fit._coefficients.tests.row(0) if test is None else test._tests
+        self._tests: FTests = fit.coefficients.tests.row(0) if test is None else test.tests
         ratio, count = self._tests.ratio[0], self._axis.count
         df, df_resid = (np.full(count, x) for x in (self._tests.df[0], self._tests.df_resid))
         tested = ~np.isnan(ratio)
         with quiet():
             shares = 1 / (1 + 1 / ratio)
-        columns, first, last = _columns(fit._design, self.term)
+        columns, first, last = _columns(fit.design, self.term)
         extremes = int(df[tested].min(initial=last)), int(df_resid[tested].max(initial=1))
-        question = Question(first, last, columns.size, 0, COVARIANCES[fit.cov], *extremes, 0.0)
+        question = TestedColumns(first, last, columns.size, 0, COVARIANCES[fit.cov], *extremes, 0.0)
         self._shuffler = Shuffler(columns, question, shares, df, df_resid, key)
         self._p, self._p_fwer = np.full((2, count), np.nan)
         self.n_resamples, self.exact, self._apart = most, False, False
         parts = [
             self._shuffler.prepared(part.with_responses(chosen))
-            for part in parts_of(fit._rows)
+            for part in parts_of(fit.rows)
             if (chosen := tested[part.positions]).any()
         ]
         self._exchange = self._choose_exchange(parts)
@@ -111,7 +118,7 @@ class PermutationTest(Displayed):
             tested = np.sort(np.concatenate([part.positions for part in parts]))
             self._run(parts, tested[np.argsort(self._tests.neg_log10_p[0, tested], kind="stable")])
         least = (1 + self._exchange.flips) / self.n_resamples  # flipping every sign changes no F
-        coupled = self._exchange.flips and self.n_resamples < 2 ** min(int(fit._stats.n.max()), 62)
+        coupled = self._exchange.flips and self.n_resamples < 2 ** min(int(fit.stats.n.max()), 62)
         if (blocks is not None or coupled) and self.exact and least > _USUAL_LEVEL:
             warn(
                 f"the blocks allow only {self.n_resamples} {self._exchange.value}, so no p-value "
@@ -239,7 +246,7 @@ class PermutationTest(Displayed):
 
     def _null_statistics(self, position: int) -> Floats:
         """One response's F under each arrangement, found again."""
-        part = next(part for part in parts_of(self._fit._rows) if position in part.positions)
+        part = next(part for part in parts_of(self._fit.rows) if position in part.positions)
         part = self._shuffler.prepared(part.with_responses(part.positions == position))
         part, plan = self._enumerated(part) or self._drawn(part)
         shares, first = np.empty(plan.total or self._most), np.zeros(1, dtype=np.int64)
@@ -308,13 +315,13 @@ def permutation_test(
     >>> np.flatnonzero(test.p_fwer < 0.01)
     array([3])
     """
-    require_fit(fit, "permutation_test")
+    state = read_fit(fit, "permutation_test")
     if not isinstance(term, str):
-        raise TypeError(f"term must be a name, one of {list(fit._design.term_names)}")
-    if term not in fit._design.term_names and term.strip("()").lower() in ("intercept", "1"):
-        if not fit._design.intercept:
+        raise TypeError(f"term must be a name, one of {list(state.design.term_names)}")
+    if term not in state.design.term_names and term.strip("()").lower() in ("intercept", "1"):
+        if not state.design.intercept:
             raise KeyError("the model has no intercept to test")
         term = INTERCEPT
     most = read_resamples(n_resamples)
     require_memory(16 * most, f"the maxima of {most:,} permutations", "Ask for fewer.")
-    return PermutationTest(fit, term, most, read_labels(fit, blocks, "blocks"), root_key(rng))
+    return PermutationTest(state, term, most, read_labels(state, blocks, "blocks"), root_key(rng))

@@ -8,24 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels import intervals, refits
-from ..kernels.bases import Fitted
-from ..kernels.jit import Flags, Floats, Ints, Slots, padded, scratch
-from ..kernels.products import EXACT_WIDE, TALL
-from ..kernels.refits import JACKKNIFE, PAIRS, RESIDUAL, WILD, Errors, Scheme
-from ..kernels.results import CLASSICAL
-from ..model.distributions import critical_t
-from ..model.fitting import COVARIANCES
-from ..model.ftests import quiet
-from ..model.parts import Part
-from ..runtime import executors
-from ..runtime.cancelling import raise_if_cancelled
-from ..runtime.seeds import Stream
-from ..runtime.tiles import Tiling, by_cost, collect_tiles, map_tiles
-from . import information
-from .extremes import has_giant, is_extreme, refit_whole
-from .information import Information, by_unit
-from .inputs import RESERVED_A_ROW, codes_in, run_bounds
+from fastanova.kernels.fit.results import CLASSICAL
+from fastanova.kernels.resampling import intervals, refits
+from fastanova.kernels.resampling.refits import JACKKNIFE, PAIRS, RESIDUAL, WILD, Errors, Scheme
+from fastanova.kernels.rows.orthonormal_fits import Fitted
+from fastanova.kernels.simd.arrays import Flags, Floats, Ints, Slots, padded, scratch
+from fastanova.kernels.simd.products import EXACT_WIDE, TALL
+from fastanova.model.fitting.routes import COVARIANCES
+from fastanova.model.fitting.subsamples import Part
+from fastanova.model.inference.distributions import critical_t
+from fastanova.model.inference.ftests import quiet
+from fastanova.resampling import information
+from fastanova.resampling.extremes import has_giant, is_extreme, refit_whole
+from fastanova.resampling.information import Information, by_unit
+from fastanova.resampling.inputs import RESERVED_A_ROW, codes_in, run_bounds
+from fastanova.runtime import executors
+from fastanova.runtime.cancelling import raise_if_cancelled
+from fastanova.runtime.seeds import Stream
+from fastanova.runtime.tiles import Tiling, by_cost, collect_tiles, map_tiles
 
 STRETCHED = "stretched"
 _ROUND = 32  # a multiple of every processor's panel, so that all draw alike
@@ -55,9 +55,12 @@ class Options:
 
 
 class Summaries(NamedTuple):
-    """``out`` is as ``kernels.intervals`` fills it. ``scales`` turn each statistic's values into
-    its own units, and are NaN where there is nothing to resample. The resamples cannot show the
-    variance of what is ``unseen``. The coefficients' intervals are to be widened by ``stretch``."""
+    """``out`` is as ``kernels.resampling.intervals`` fills it.
+
+    ``scales`` turn each statistic's values into its own units, and are NaN where there is nothing
+    to resample. The resamples cannot show the variance of what is ``unseen``. The coefficients'
+    intervals are to be widened by ``stretch``.
+    """
 
     positions: Ints
     out: Floats

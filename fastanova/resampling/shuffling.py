@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..kernels import permutations
-from ..kernels.arrangements import Arrangements
-from ..kernels.bases import Bases
-from ..kernels.jit import Floats, Ints
-from ..kernels.permutations import Observed, Question
-from ..kernels.products import ROUGH_WIDE, TALL, new_rough, rough_error
-from ..kernels.results import CLASSICAL
-from ..model.parts import Part
-from ..runtime import executors
-from ..runtime.cancelling import raise_if_cancelled
-from ..runtime.seeds import Stream
-from ..runtime.tiles import by_cost, map_ranges, map_tiles
-from .inputs import RESERVED_A_ROW
+from fastanova.kernels.fit.results import CLASSICAL
+from fastanova.kernels.resampling import permutations
+from fastanova.kernels.resampling.arrangements import Arrangements
+from fastanova.kernels.resampling.permutations import Observed, TestedColumns
+from fastanova.kernels.rows.orthonormal_fits import Bases
+from fastanova.kernels.simd.arrays import Floats, Ints
+from fastanova.kernels.simd.products import ROUGH_WIDE, TALL, new_rough, rough_error
+from fastanova.model.fitting.subsamples import Part
+from fastanova.resampling.inputs import RESERVED_A_ROW
+from fastanova.runtime import executors
+from fastanova.runtime.cancelling import raise_if_cancelled
+from fastanova.runtime.seeds import Stream
+from fastanova.runtime.tiles import by_cost, map_ranges, map_tiles
 
 _STREAM_LENGTH, _STREAM_CELLS = 128, 1 << 20
 _FEWEST_ROUNDED = 8
@@ -24,7 +24,7 @@ _MOST_ROUNDED_CELLS = 1 << 19
 _NANOSECONDS_A_CALL = 1e8
 
 
-def _least_favourable(bases: Bases, question: Question) -> Floats:
+def _least_favourable(bases: Bases, question: TestedColumns) -> Floats:
     """How a robust test's null model is fitted: as if each row's variance were its leverage on
     the tested directions.
 
@@ -46,7 +46,7 @@ class Shuffler:
     have an entry for each of the fit's responses."""
 
     columns: Ints
-    question: Question
+    question: TestedColumns
     shares: Floats
     df: Ints
     df_resid: Ints
@@ -104,7 +104,7 @@ class _Block:
 
     part: Part
     plan: Arrangements
-    question: Question
+    question: TestedColumns
     observed: tuple[Floats, Ints, Ints]
     key: bytes
     length: int

@@ -5,15 +5,12 @@ abort under concurrent callers or a fork.
 """
 
 import _thread
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextvars import copy_context
-from functools import partial
-from traceback import walk_stack
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ..kernels.outcomes import settle, wait_for
+from fastanova.kernels.simd.futures import settle, wait_for
 
 Result = TypeVar("Result")
 
@@ -27,29 +24,19 @@ def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]])
     If Ctrl-C comes while they are waited for, they end by themselves, unheeded.
     """
     outcomes: list[Future[Result]] = [Future() for _ in others]
+    for outcome, task in zip(outcomes, others, strict=True):
+        # Unlike threading.Thread, this does not wait until the thread has woken.
+        _thread.start_new_thread(copy_context().run, (settle, outcome, task))
     try:
-        for outcome, task in zip(outcomes, others, strict=True):
-            # Unlike threading.Thread, this does not wait until the thread has woken.
-            _thread.start_new_thread(copy_context().run, (settle, outcome, task))
-        try:
-            own()
-        except KeyboardInterrupt:
-            wait(outcomes, _SECONDS_OF_GRACE)  # one may be compiling
-            raise
-        except BaseException:
-            wait_for(outcomes)
-            raise
+        own()
+    except KeyboardInterrupt:
+        wait(outcomes, _SECONDS_OF_GRACE)  # one may be compiling
+        raise
+    except BaseException:
         wait_for(outcomes)
-        return [outcome.result() for outcome in outcomes]
-    finally:
-        for outcome in outcomes:
-            if not outcome.done():  # it goes on using the callers' arrays, by their bare addresses
-                held = [dict(frame.f_locals) for frame, _ in walk_stack(sys._getframe(1))]
-                outcome.add_done_callback(partial(_release, held))
-
-
-def _release(held: list[Any], _: object) -> None:
-    held.clear()
+        raise
+    wait_for(outcomes)
+    return [outcome.result() for outcome in outcomes]
 
 
 def interruptibly(task: Callable[[], Result], nanoseconds: float) -> Result:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from . import settings
-from .cancelling import on_one_thread, within_a_tile
-from .memory import keeping_freed_memory
-from .progress import Progress
+from fastanova.runtime import settings
+from fastanova.runtime.cancelling import on_one_thread, within_a_tile
+from fastanova.runtime.memory import keeping_freed_memory
+from fastanova.runtime.progress import Progress
 
 Result = TypeVar("Result")
 

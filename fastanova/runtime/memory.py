@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .messages import Message
+from fastanova.runtime.messages import Message
 
 _HUGE_PAGE = 1 << 21
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

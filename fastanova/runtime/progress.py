@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from . import settings
-from .cancelling import within_a_tile
+from fastanova.runtime import settings
+from fastanova.runtime.cancelling import within_a_tile
 
 Step = TypeVar("Step")
 

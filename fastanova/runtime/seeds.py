@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.draws import GENERATORS, fill_tails
-from ..kernels.jit import Floats, scratch
-from .caching import cached_property
+from fastanova.kernels.simd.arrays import Floats, scratch
+from fastanova.kernels.special.draws import GENERATORS, fill_tails
+from fastanova.runtime.caching import cached_property
 
 OPAQUE = "<opaque>"
 _WARM_UP = 12 * GENERATORS

@@ -101,7 +101,7 @@ def config(
     progress: bool | None = None,
     executor: Any = None,
 ) -> Iterator[None]:
-    """Change settings inside a ``with`` block, for this thread only. None changes a result.
+    """Change settings inside a ``with`` block, for this thread only. No setting affects results.
 
     Parameters
     ----------

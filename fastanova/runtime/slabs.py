@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.views import READABLE
-from . import executors, settings
+from fastanova.kernels.simd.views import READABLE
+from fastanova.runtime import executors, settings
 
 Result = TypeVar("Result")
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
-from . import settings
-from .background import alongside, interruptibly
-from .cancelling import Cancelled, on_one_thread, raise_if_cancelled, within_a_tile
-from .progress import Progress
+from fastanova.runtime import settings
+from fastanova.runtime.background import alongside, interruptibly
+from fastanova.runtime.cancelling import Cancelled, on_one_thread, raise_if_cancelled, within_a_tile
+from fastanova.runtime.progress import Progress
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")

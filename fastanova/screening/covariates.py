@@ -7,26 +7,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design import gate
-from ..design.columns import require_finite
-from ..design.formula import expand
-from ..design.inputs import length
-from ..design.matrices import as_numbers
-from ..design.sample import Sample
-from ..design.table import Table
-from ..kernels import directions
-from ..kernels.directions import Directions
-from ..kernels.jit import Floats, Slots, padded, scratch
-from ..kernels.products import new_rough, room_for_rounding
-from ..kernels.results import NON_FINITE
-from ..kernels.triangle import EPSILON
-from ..model.coefficients import Coefficients
-from ..model.factoring import Factored
-from ..model.fitting import fit_sample
-from ..model.ftests import quiet
-from ..model.residuals import Residuals, basis_of
-from ..model.rows import Rows
-from ..model.stats import Stats
+from fastanova.design.data import gate
+from fastanova.design.data.columns import length
+from fastanova.design.data.matrices import as_numbers
+from fastanova.design.data.model_matrix import require_finite
+from fastanova.design.data.sample import Sample
+from fastanova.design.data.table import Table
+from fastanova.design.formula.expansion import expand
+from fastanova.kernels.fit.results import NON_FINITE
+from fastanova.kernels.linalg.tolerances import EPSILON
+from fastanova.kernels.screening import unit_vectors
+from fastanova.kernels.screening.unit_vectors import UnitVectors
+from fastanova.kernels.simd.arrays import Floats, Slots, padded, scratch
+from fastanova.kernels.simd.products import new_rough, room_for_rounding
+from fastanova.model.checks.residuals import Residuals, basis_of
+from fastanova.model.fitting.factoring import Factored
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.rows import Rows
+from fastanova.model.fitting.stats import Stats
+from fastanova.model.inference.coefficients import Coefficients
+from fastanova.model.inference.ftests import quiet
 
 # Residuals this much shorter than their variable keep a trace of the covariates.
 _ADJUST_AGAIN_BELOW = 1e-3
@@ -60,7 +60,7 @@ class Adjusted(NamedTuple):
     status: NDArray[np.uint8]
 
 
-def with_gaps(side: Directions, gaps: Slots, counts: Slots) -> Directions:
+def with_gaps(side: UnitVectors, gaps: Slots, counts: Slots) -> UnitVectors:
     return side._replace(gaps=gaps, gap_bounds=np.cumsum(np.append(0, counts)))
 
 
@@ -91,9 +91,9 @@ class Covariates:
         Residuals(Rows(sample, stats, trusted=True, basis=[self._whole_basis])).fill_rows(out)
         return stats
 
-    def new_directions(self, count: int, d: int, width: int) -> Directions:
+    def new_directions(self, count: int, d: int, width: int) -> UnitVectors:
         """Room for variables of d columns, rounded in groups of ``width``, as yet without gaps."""
-        return Directions(
+        return UnitVectors(
             scratch(count, d, room_for_rounding(self.rows)),
             np.empty((count, d), dtype=np.bool_),
             np.empty(count),
@@ -112,7 +112,7 @@ class Covariates:
         zero_below: float,
         with_squares: bool,
         first: int,
-        out: Directions,
+        out: UnitVectors,
     ) -> Adjusted:
         """Make ``values`` (count, d, rows) the directions from ``first`` on.
 
@@ -140,7 +140,7 @@ class Covariates:
         out.lost_rank[first : first + count] = np.broadcast_to(self.p - stats.rank, stats.count)[
             ::d
         ]
-        directions.fill_directions(
+        unit_vectors.fill_directions(
             rows,
             np.nan_to_num(stats.unit, nan=1.0).reshape(count, d),
             limits.reshape(count, d),
@@ -150,7 +150,7 @@ class Covariates:
             tested,
             with_squares,
             first,
-            directions.new_work(out.values.shape[2], self.p, int(counts.max())),
+            unit_vectors.new_work(out.values.shape[2], self.p, int(counts.max())),
             with_gaps(out, gaps, counts),
         )
         return Adjusted(gaps, counts, stats.status[::d])

@@ -5,22 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design import gate
-from ..design.arguments import as_flag
-from ..design.labels import require_same_rows
-from ..design.matrices import as_numbers
-from ..design.responses import read_responses
-from ..kernels.complete import BLOCK
-from ..kernels.jit import Floats
-from ..kernels.results import NON_FINITE
-from ..model.fitting import fit_sample
-from ..model.ftests import FTests, f_tests
-from ..model.oneway import oneway
-from ..model.squares import in_order
-from ..model.status import warn, warn_of
-from ..runtime.memory import output
-from ..runtime.tiles import Tiling, map_ranges
-from .sweep import IN_PLACE_CELLS
+from fastanova.design.arguments import as_flag
+from fastanova.design.data import gate
+from fastanova.design.data.labels import require_same_rows
+from fastanova.design.data.matrices import as_numbers
+from fastanova.design.data.responses import read_responses
+from fastanova.kernels.fit.results import NON_FINITE
+from fastanova.kernels.fit.shared_design import BLOCK
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.status import warn, warn_of
+from fastanova.model.inference.covariance import CLASSICAL_COVARIANCE
+from fastanova.model.inference.ftests import FTests
+from fastanova.model.inference.sums_of_squares import in_order
+from fastanova.model.results.oneway import oneway
+from fastanova.runtime.memory import output
+from fastanova.runtime.tiles import Tiling, map_ranges
+from fastanova.screening.sweep import IN_PLACE_CELLS
 
 
 def _features(X: Any, y: Any) -> NDArray[Any]:
@@ -81,8 +82,8 @@ def f_regression(
     def fit(start: int, stop: int) -> None:
         """A block's other statistics stay in the cache, and are dropped."""
         stats = fit_sample(request.sample.columns(slice(start, stop)), "classical")
-        sums = in_order(stats, request.design.bounds, center, False)
-        ratio[:, start:stop] = f_tests(stats, sums, False).ratio
+        sums = in_order(stats, request.design.bounds, center, CLASSICAL_COVARIANCE)
+        ratio[:, start:stop] = CLASSICAL_COVARIANCE.tests(stats, sums).ratio
         df_resid[start:stop], status[start:stop] = stats.df_resid, stats.status
 
     map_ranges(fit, Tiling(count, max(BLOCK, IN_PLACE_CELLS // max(len(features), 128))))
@@ -110,5 +111,5 @@ def f_classif(X: Any, y: Any, *, force_finite: bool = True) -> tuple[Floats, Flo
     >>> F
     array([72. ,  0.5])
     """
-    tests = oneway(_features(X, y), y if np.ndim(y) == 1 else np.ravel(y))._tests
+    tests = oneway(_features(X, y), y if np.ndim(y) == 1 else np.ravel(y)).state.tests
     return _scores(tests, as_flag(force_finite, "force_finite"))

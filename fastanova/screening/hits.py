@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.jit import Floats, Ints, Slots
-from ..model.ftests import FTests
-from ..model.multiplicity import stable_order
+from fastanova.kernels.simd.arrays import Floats, Ints, Slots
+from fastanova.model.inference.ftests import FTests
+from fastanova.model.inference.multiplicity import stable_order
 
 
 class Hits(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.libraries import is_pandas
-from ..kernels.jit import Flags
-from ..runtime.messages import Hint, Message
+from fastanova.design.data.libraries import is_pandas
+from fastanova.kernels.simd.arrays import Flags
+from fastanova.runtime.messages import Hint, Message
 
 _SAMPLED_CELLS = 1 << 14
 

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ..design import gate
-from ..design.arguments import as_count
-from ..design.columns import require_room, term_columns
-from ..design.formula import merge
-from ..design.syntax import FormulaError, deparse
-from ..design.table import Table
-from ..design.terms import Design, Term, code_terms, right_side
-from ..kernels import subsets
-from ..kernels.jit import Flags
-from ..kernels.results import NON_FINITE
-from ..kernels.subsets import Search
-from ..model.fitting import fit_sample
-from ..model.stats import Stats
-from ..runtime.cancelling import raise_if_cancelled
-from ..runtime.memory import require_memory
-from ..runtime.tiles import by_cost, map_tiles
-from . import scoring
-from .selection import Listing, Selection
+from fastanova.design.arguments import as_count
+from fastanova.design.data import gate
+from fastanova.design.data.model_matrix import require_room, term_columns
+from fastanova.design.data.table import Table
+from fastanova.design.formula.expansion import merge
+from fastanova.design.formula.syntax import FormulaError, deparse
+from fastanova.design.formula.terms import Design, Term, code_terms, right_side
+from fastanova.kernels.fit.results import NON_FINITE
+from fastanova.kernels.screening import subsets
+from fastanova.kernels.screening.subsets import Search
+from fastanova.kernels.simd.arrays import Flags
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.stats import Stats
+from fastanova.runtime.cancelling import raise_if_cancelled
+from fastanova.runtime.memory import require_memory
+from fastanova.runtime.tiles import by_cost, map_tiles
+from fastanova.screening import scoring
+from fastanova.screening.selection import Listing, Selection
 
 # With this many free terms, and rows to spare, bounds finish a search of any size in minutes.
 _MOST_BOUNDED_TERMS = 64
@@ -154,7 +154,7 @@ def _require_feasible(terms: int, columns: int, most: int, spare_rows: bool) -> 
 
 
 def _search(stats: Stats, search: Search) -> None:
-    fits, terms = stats.fits(), search.bounds.size - 1
+    fits, terms = stats.for_kernels(), search.bounds.size - 1
     columns = int(search.bounds[-1] - search.bounds[0])
     nodes = max(1, int(_WORK_A_CALL / (100 + columns * columns)))
 
@@ -264,4 +264,6 @@ def best_subsets(
     names = [deparse(node) for node in expanded.variables]
     texts = np.array([":".join(names[k] for k in term) for term in expanded.terms], dtype=object)
     labels = [right_side(texts[row], design.intercept) for row in members]
-    return Selection(request, scores, Listing(listed, labels, members.sum(axis=1)), stats.sigma)
+    return Selection(
+        request, scores, Listing(listed, labels, members.sum(axis=1)), stats.residual_sd
+    )

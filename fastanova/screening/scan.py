@@ -6,26 +6,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design import gate
-from ..design.arguments import as_count, as_flag
-from ..design.labels import labels_of, places_of, require_same_rows
-from ..design.matrices import as_numbers
-from ..design.responses import Responses, read_responses
-from ..kernels.jit import Floats, Ints
-from ..kernels.results import ALIASED
-from ..model import discoveries
-from ..model.multiplicity import adjust_among
-from ..model.status import describe, warn
-from ..report import layouts
-from ..report.document import Displayed, Document
-from ..runtime.caching import cached_property
-from ..runtime.memory import require_memory
-from ..runtime.messages import Hint, Message
-from ..runtime.slabs import map_slabs
-from .covariates import Covariates, read_covariates
-from .hits import Hits, best_of_each, by_significance
-from .missing import read_code
-from .sweep import Findings, PredictorError, Question, Sweep, merged
+from fastanova.design.arguments import as_count, as_flag
+from fastanova.design.data import gate
+from fastanova.design.data.labels import labels_of, places_of, require_same_rows
+from fastanova.design.data.matrices import as_numbers
+from fastanova.design.data.responses import Responses, read_responses
+from fastanova.kernels.fit.results import ALIASED
+from fastanova.kernels.simd.arrays import Floats, Ints
+from fastanova.model.fitting.status import describe, warn
+from fastanova.model.inference.multiplicity import adjust_among
+from fastanova.model.results import discoveries
+from fastanova.report import layouts
+from fastanova.report.document import Displayed, Document
+from fastanova.runtime.caching import cached_property
+from fastanova.runtime.memory import require_memory
+from fastanova.runtime.messages import Hint, Message
+from fastanova.runtime.slabs import map_slabs
+from fastanova.screening.covariates import Covariates, read_covariates
+from fastanova.screening.hits import Hits, best_of_each, by_significance
+from fastanova.screening.missing import read_code
+from fastanova.screening.sweep import Findings, PredictorError, ScanOptions, Sweep, merged
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,7 +59,7 @@ class Scan(Displayed):
     def __init__(
         self,
         found: Findings,
-        question: Question,
+        question: ScanOptions,
         pairs: tuple[int, int],
         names: tuple[NDArray[Any] | None, NDArray[Any] | None],
         status: NDArray[np.uint8],
@@ -217,7 +217,7 @@ def _require_room(sizes: Ints, p_threshold: float, top: int) -> None:
 
 
 def _sweep_all(
-    question: Question, x: Any, y: Any, starts: Ints, stops: Ints
+    question: ScanOptions, x: Any, y: Any, starts: Ints, stops: Ints
 ) -> tuple[Findings, int, NDArray[np.uint8]]:
     """The findings, the pairs that were not left out, and the responses' status."""
     order = np.argsort(starts, kind="stable")  # neighbours then share their predictors
@@ -307,7 +307,7 @@ def scan(
 
     adjusted_for = Covariates(request.sample)
     partners = _partners(request, adjusted_for, interaction)
-    question = Question(
+    question = ScanOptions(
         adjusted_for,
         code := read_code(missing, X, x.values),
         missing is None or not np.isnan(code),

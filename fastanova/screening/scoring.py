@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..design.sample import Sample
-from ..kernels import candidates
-from ..kernels.candidates import Models, Scores
-from ..kernels.jit import Flags, Floats, Ints, padded, scratch
-from ..kernels.lanes import LANES
-from ..kernels.products import EXACT_WIDE, TALL
-from ..kernels.results import NEEDS_PRECISION, NON_FINITE
-from ..kernels.views import view_of
-from ..model.factoring import Factored
-from ..runtime.memory import output, require_memory
-from ..runtime.tiles import by_cost, map_tiles
+from fastanova.design.data.sample import Sample
+from fastanova.kernels.fit.results import NEEDS_PRECISION, NON_FINITE
+from fastanova.kernels.screening import candidates
+from fastanova.kernels.screening.candidates import Models, Scores
+from fastanova.kernels.simd.arrays import Flags, Floats, Ints, padded, scratch
+from fastanova.kernels.simd.lanes import LANES
+from fastanova.kernels.simd.products import EXACT_WIDE, TALL
+from fastanova.kernels.simd.views import view_of
+from fastanova.model.fitting.factoring import Factored
+from fastanova.runtime.memory import output, require_memory
+from fastanova.runtime.tiles import by_cost, map_tiles
 
 _PANEL_CELLS = 1 << 20
 _MOST_UNION_COLUMNS, _MOST_CONDITION = 200, 1e3

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.arguments import require_choice
-from ..design.gate import Request
-from ..design.sample import Sample
-from ..kernels.candidates import Scores
-from ..kernels.jit import Floats, Ints
-from ..kernels.results import ALIASED, CONSTANT, NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
-from ..model import criteria
-from ..model.axis import Axis
-from ..model.fitting import fit_sample
-from ..model.ftests import quiet
-from ..model.rows import Rows
-from ..model.status import warn_of
-from ..report import layouts
-from ..report.document import Displayed, Document
-from ..runtime.caching import cached_property
+from fastanova.design.arguments import require_choice
+from fastanova.design.data.gate import Request
+from fastanova.design.data.sample import Sample
+from fastanova.kernels.fit.results import ALIASED, CONSTANT, NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
+from fastanova.kernels.screening.candidates import Scores
+from fastanova.kernels.simd.arrays import Floats, Ints
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.rows import Rows
+from fastanova.model.fitting.status import warn_of
+from fastanova.model.inference import criteria
+from fastanova.model.inference.axis import Axis
+from fastanova.model.inference.ftests import quiet
+from fastanova.report import layouts
+from fastanova.report.document import Displayed, Document
+from fastanova.runtime.caching import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd

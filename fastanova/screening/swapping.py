@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.jit import Flags, Floats, Ints, Slots
-from ..kernels.results import LOSS_LIMIT
-from ..model.factoring import Factored
-from ..model.fitting import fit_sample
-from ..model.ftests import quiet
-from ..model.stats import Stats, pick
-from .covariates import Covariates
-from .hits import Hits, as_hits, joined
+from fastanova.kernels.linalg.tolerances import LOSS_LIMIT
+from fastanova.kernels.simd.arrays import Flags, Floats, Ints, Slots
+from fastanova.model.fitting.factoring import Factored
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.stats import Stats
+from fastanova.model.fitting.storage import pick
+from fastanova.model.inference.ftests import quiet
+from fastanova.screening.covariates import Covariates
+from fastanova.screening.hits import Hits, as_hits, joined
 
 _MOST_TOGETHER, _MOST_APART, _ROWS_A_RESPONSE = 64, 6, 16
 _GLANCE = 16  # predictors, which show whether gaps are usual
@@ -47,17 +48,22 @@ class Swap:
     def _apart(self, x: NDArray[Any], settled: Flags) -> Iterator[_Partial]:
         for j in self.responses:
             stats = self._fit(x, [j])
-            settled[np.flatnonzero(stats.refined_of >= 0)] = False
+            settled[stats.refined.holders] = False
             yield _Partial(
-                j, stats.effects[-1], stats.unit, stats.last_pivot(), stats.n, stats.df_resid
+                j,
+                stats.effects[-1],
+                stats.unit,
+                stats.factorisation.last_pivot(),
+                stats.n,
+                stats.df_resid,
             )
 
     def _together(self, x: NDArray[Any], settled: Flags) -> Iterator[_Partial]:
         """A response is a combination of the last vectors of the joint basis."""
         stats, count = self._fit(x, self.responses), self.responses.size
-        settled[np.flatnonzero(stats.refined_of >= 0)] = False
-        settled[np.flatnonzero(stats.update_of >= 0)] = False
-        n, columns = np.array([self.covariates.n]), stats.factors.upper[0, -1 - count : -1, :, 0]
+        settled[stats.refined.holders] = False
+        settled[stats.factorisation.updates.holders] = False
+        n, columns = np.array([self.covariates.n]), stats.factorisation.shared_columns(count)
         effects = stats.effects[-count:] / stats.unit
         total = 1 + np.einsum("aj,aj->j", effects, effects)
         for j, column in zip(self.responses, columns[:, -count:], strict=True):

@@ -12,25 +12,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels import pairs
-from ..kernels.directions import DOUBTFUL, LEFT_OUT, number_classes
-from ..kernels.jit import Floats, Ints
-from ..kernels.products import ROUGH_WIDE, TALL, rough_error
-from ..kernels.results import NON_FINITE
-from ..kernels.triangle import ALIASED_BELOW, EXACT_BELOW
-from ..model.blocks import as_rows
-from ..model.coefficients import Coefficients
-from ..model.distributions import critical_f
-from ..model.fitting import fit_sample
-from ..model.ftests import f_tests, quiet
-from ..model.squares import in_order
-from ..runtime.cancelling import raise_if_cancelled
-from ..runtime.messages import Hint, Message
-from ..runtime.tiles import Tiling, collect_tiles
-from . import swapping
-from .covariates import Covariates, with_gaps
-from .hits import Hits, as_hits, joined
-from .missing import holds_genotypes, undeclared_code
+from fastanova.kernels.fit.results import NON_FINITE
+from fastanova.kernels.linalg.tolerances import ALIASED_BELOW, EXACT_BELOW
+from fastanova.kernels.screening import pairs
+from fastanova.kernels.screening.unit_vectors import DOUBTFUL, LEFT_OUT, number_classes
+from fastanova.kernels.simd.arrays import Floats, Ints
+from fastanova.kernels.simd.products import ROUGH_WIDE, TALL, rough_error
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.transposing import as_rows
+from fastanova.model.inference.coefficients import Coefficients
+from fastanova.model.inference.covariance import CLASSICAL_COVARIANCE
+from fastanova.model.inference.distributions import critical_f
+from fastanova.model.inference.ftests import quiet
+from fastanova.model.inference.sums_of_squares import in_order
+from fastanova.runtime.cancelling import raise_if_cancelled
+from fastanova.runtime.messages import Hint, Message
+from fastanova.runtime.tiles import Tiling, collect_tiles
+from fastanova.screening import swapping
+from fastanova.screening.covariates import Covariates, with_gaps
+from fastanova.screening.hits import Hits, as_hits, joined
+from fastanova.screening.missing import holds_genotypes, undeclared_code
 
 MOST_CLASSES = 64
 _BLOCK_CELLS, _STRIP_CELLS, IN_PLACE_CELLS = 1 << 19, 1 << 18, 1 << 23
@@ -41,7 +42,7 @@ _SMALLEST_THRESHOLD = 1e-250  # below it SciPy's quantiles fail
 
 
 @dataclass(frozen=True)
-class Question:
+class ScanOptions:
     """``partners`` (q, rows) are the centred columns that a predictor is to interact with."""
 
     covariates: Covariates
@@ -91,7 +92,7 @@ class PredictorError(ValueError):
 class Sweep:
     """One block of responses, where response j meets predictors ``starts[j]:stops[j]``."""
 
-    def __init__(self, question: Question, y: NDArray[Any], starts: Ints, stops: Ints) -> None:
+    def __init__(self, question: ScanOptions, y: NDArray[Any], starts: Ints, stops: Ints) -> None:
         self.question, self.y, self.starts, self.stops = question, y, starts, stops
         self.covariates = covariates = question.covariates
         self.count = count = y.shape[1]
@@ -261,8 +262,11 @@ class Sweep:
             index = doubtful[k : k + size]
             x, y = columns[hits.predictor[index]], self.y[:, hits.response[index]]
             stats = fit_sample(self.covariates.sample(y, x.transpose(2, 0, 1)), "classical")
-            sums = in_order(stats, np.array([width - tested, width]), True, False)
+            sums = in_order(stats, np.array([width - tested, width]), True, CLASSICAL_COVARIANCE)
             found = Coefficients(stats)
             hits.n[index], hits.df_resid[index] = stats.n, stats.df_resid
-            hits.df[index], hits.ratio[index] = sums.df[0], f_tests(stats, sums, False).ratio[0]
+            hits.df[index], hits.ratio[index] = (
+                sums.df[0],
+                CLASSICAL_COVARIANCE.tests(stats, sums).ratio[0],
+            )
             hits.estimate[index], hits.std_error[index] = found.estimate[-1], found.se[-1]

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..model.status import warn
-from ..runtime.seeds import OPAQUE, describe
-from . import identity, storage
-from .cohort import Cohort
-from .identity import agree, digest
-from .measures import Outcome
-from .methods import Method, Tallies
-from .storage import Saved
+from fastanova.model.fitting.status import warn
+from fastanova.runtime.seeds import OPAQUE, describe
+from fastanova.simulation import identity, storage
+from fastanova.simulation.cohort import Cohort
+from fastanova.simulation.identity import agree, digest
+from fastanova.simulation.measures import Outcome
+from fastanova.simulation.methods import Method, Tallies
+from fastanova.simulation.storage import Saved
 
 
 def _format_1_digest(value: Any) -> str:
@@ -45,7 +45,9 @@ def _why_outdated(saved: Saved, cohort: Cohort, member: int) -> str | None:
             continue
         has_later = len(terms) > 1 if method.kind == 1 else any(map(model.design.containing, terms))
         fit = model.fit(model.columns(drawn, y.shape[1]), y, method.cov, cohort.weights[k])
-        if (has_later and method.kind != 3) or (fit.lone.size and method.cov in ("HC0", "HC1")):
+        if (has_later and method.kind != 3) or (
+            fit.factorisation.lone.size and method.cov in ("HC0", "HC1")
+        ):
             return f"its method {method.name!r} used robust tests that have since been corrected"
     return None
 

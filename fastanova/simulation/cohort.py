@@ -7,29 +7,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..design.inputs import numbers_of
-from ..design.labels import labels_of, require_labels
-from ..design.matrices import as_numbers
-from ..design.responses import read_weights
-from ..kernels.complete import BLOCK
-from ..kernels.jit import Floats
-from ..model.fit import Fit
-from ..model.stats import Stats
-from ..runtime.seeds import Stream
-from ..runtime.tiles import Tiling
-from . import sufficient
-from .methods import (
+from fastanova.design.data.columns import numbers_of
+from fastanova.design.data.labels import labels_of, require_labels
+from fastanova.design.data.matrices import as_numbers
+from fastanova.design.data.responses import read_weights
+from fastanova.kernels.fit.shared_design import BLOCK
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.model.fitting.stats import Stats
+from fastanova.model.inference.state import FitState
+from fastanova.model.results.fit import Fit
+from fastanova.runtime.seeds import Stream
+from fastanova.runtime.tiles import Tiling
+from fastanova.simulation import sufficient
+from fastanova.simulation.methods import (
     Method,
     Tallies,
-    fit_of,
     require_own_names,
     tally_fit,
     tally_ordinary,
     tally_result,
 )
-from .predictors import Predictors
-from .scenario import Scenario
-from .theory import Theory
+from fastanova.simulation.population import ScenarioState
+from fastanova.simulation.predictors import Predictors
+from fastanova.simulation.theory import Theory
 
 
 class Task(NamedTuple):
@@ -69,7 +69,7 @@ def _equal_or_missing(used: Floats, drawn: Floats) -> bool:
 class Cohort:
     def __init__(
         self,
-        scenarios: list[Scenario],
+        scenarios: list[ScenarioState],
         keys: list[bytes],
         methods: list[Method],
         reps: int,
@@ -82,12 +82,12 @@ class Cohort:
             reps,
             alpha,
         )
-        self.model, predictors = scenarios[0]._model, scenarios[0]._predictors
+        self.model, predictors = scenarios[0].model, scenarios[0].model.predictors
         self.models = [
             predictors.model(m.formula) if m.formula is not None else self.model for m in methods
         ]
         for method, scenario in itertools.product(methods, scenarios):
-            require_labels(labels_of(method.weights), "weights", scenario._row_labels, "the data")
+            require_labels(labels_of(method.weights), "weights", scenario.row_labels, "the data")
         self.weights = [_weights(method.weights, predictors) for method in methods]
         self.theory = Theory(scenarios, self.model)
         self.theories = [
@@ -115,7 +115,7 @@ class Cohort:
             members = np.flatnonzero(without_rows != from_rows).tolist()
             members = [member for member in members if (self, member) not in done]
             size = (
-                self.scenarios[0]._tile_reps
+                self.scenarios[0].tile_reps
                 if from_rows
                 else sufficient.tile_reps(self.model.design.width)
             )
@@ -130,10 +130,10 @@ class Cohort:
                     self, members[start : start + together], Tiling(self.reps, size), from_rows
                 )
 
-    def _truth_for(self, truth: Floats, x: Floats, y: Floats, fit: Fit) -> Floats:
+    def _truth_for(self, truth: Floats, x: Floats, y: Floats, fit: FitState) -> Floats:
         """The scenario's truths hold for a user's fit only if it is of the scenario's model, on
         the values that were drawn. Some of them may have been made missing."""
-        own, design, rows = self.model.design, fit._design, fit._source
+        own, design, rows = self.model.design, fit.design, fit.source
         same = (
             (design.terms, design.intercept) == (own.terms, own.intercept)
             and rows is not None
@@ -144,7 +144,7 @@ class Cohort:
         )
         return truth if same else np.full(design.width + 2, np.nan)
 
-    def run(self, task: Task, tile: int) -> list[tuple[Tallies, Fit | None]]:
+    def run(self, task: Task, tile: int) -> list[tuple[Tallies, FitState | None]]:
         """Each method's tallies, with a segment for each member, and its fit."""
         members, count = task.members, len(range(*task.tiling.bounds(tile)))
         streams = [Stream(self.keys[member], tile) for member in members]
@@ -152,7 +152,7 @@ class Cohort:
         fits: dict[tuple[int, str, int], Stats] = {}
         if task.from_rows:
             draws = [
-                self.scenarios[s]._draw(stream, count)
+                self.scenarios[s].draw_tile(stream, count)
                 for s, stream in zip(members, streams, strict=True)
             ]
             (drawn, x, _), y = draws[0], _side_by_side([draw[2] for draw in draws])
@@ -174,8 +174,8 @@ class Cohort:
                 truth_for = partial(self._truth_for, truth[members[0]], x, y)
                 tallies = tally_result(result, method, self.alpha, truth_for, count)
                 # Each tile of moderated fits has its own prior, so they do not join.
-                joinable = isinstance(result, Fit) and result._stats.moderation is None
-                results.append((tallies, result if joinable else None))
+                joinable = isinstance(result, Fit) and result.state.stats.moderation is None
+                results.append((tallies, result.state if joinable else None))
                 continue
             key = id(model), method.cov, id(weights)
             if key not in fits:
@@ -185,7 +185,7 @@ class Cohort:
                     method.cov,
                     weights,
                 )
-            fit = fit_of(model.design, fits[key], method.cov)
+            fit = FitState.without_rows(model.design, fits[key], method.cov)
             settings = method.kind, self.alpha, truth[members], bounds
             tallies = (
                 tally_fit(fit, *settings)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import draws
-from ..kernels.jit import Floats, scratch
-from ..kernels.pieces import NODES, NODES_TO_POWERS, TERMS
-from ..runtime.caching import cached_property
-from ..runtime.seeds import Stream, is_scipy_family
+from fastanova.kernels.simd.arrays import Floats, scratch
+from fastanova.kernels.special import draws
+from fastanova.kernels.special.polynomials import NODES, NODES_TO_POWERS, TERMS
+from fastanova.runtime.caching import cached_property
+from fastanova.runtime.seeds import Stream, is_scipy_family
 
 _TOLERANCE = 1e-9  # of a piece's error, against the interquartile range or the value
 _SINGULAR_BELOW = 1e-13
@@ -123,7 +123,8 @@ class Univariate:
 
         family = self.frozen.dist
         # SciPy's fallback finds each quantile by root finding, which is too slow to tabulate.
-        if isinstance(family, rv_continuous) and type(family)._ppf is not rv_continuous._ppf:
+        has_own = type(family)._ppf is not rv_continuous._ppf  # noqa: SLF001 (what subclasses define)
+        if isinstance(family, rv_continuous) and has_own:
             return QuantileTable(self.frozen.ppf, self.frozen.isf)
         return None
 

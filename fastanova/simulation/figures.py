@@ -1,20 +1,26 @@
 """Gather what a study's plots show."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..design.arguments import suggestion
-from ..model.fit import Fit
-from ..report import plots
-from .measures import Outcome
-from .methods import R2, SIGMA2
-
-if TYPE_CHECKING:
-    from .study import Study
+from fastanova.design.arguments import suggestion
+from fastanova.model.results.fit import Fit
+from fastanova.report import plots
+from fastanova.simulation.measures import Outcome
+from fastanova.simulation.methods import R2, SIGMA2
 
 _SHOWN_QUANTILES = (0.001, 0.995)
+
+
+class Results(NamedTuple):
+    """A study's three frames, and its level."""
+
+    grid: Any
+    tests: Any
+    estimates: Any
+    alpha: float
 
 
 def _curves(
@@ -30,7 +36,7 @@ def _curves(
         yield plots.Curve(label, *(rows[name].to_numpy() for name in (x, y, mcse, exact)))
 
 
-def power(study: "Study", x: str | None, term: str | None, method: str | None, ax: Any) -> Any:
+def power(study: Results, x: str | None, term: str | None, method: str | None, ax: Any) -> Any:
     names, tests = list(map(str, study.grid)), study.tests
     tests = tests if method is None else tests[tests.method == method]
     x = x or max(names, key=lambda name: study.grid[name].nunique(dropna=False), default="method")
@@ -46,7 +52,7 @@ def power(study: "Study", x: str | None, term: str | None, method: str | None, a
     return plots.power(list(curves), x, term, study.alpha, ax)
 
 
-def variance(study: "Study", method: str | None, ax: Any) -> Any:
+def variance(study: Results, method: str | None, ax: Any) -> Any:
     estimates = (
         study.estimates if method is None else study.estimates[study.estimates.method == method]
     )

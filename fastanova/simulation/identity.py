@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..design.inputs import Categories, Unusable, as_column, numbers_of
-from ..kernels.jit import Floats
-from ..model.fit import Fit
-from ..model.status import silenced
-from ..model.tables import AnovaTable, Test
-from ..runtime.seeds import OPAQUE, Stream, describe
-from .methods import Method
-from .predictors import Columns
-from .scenario import Scenario
+from fastanova.design.data.columns import Categories, Unusable, as_column, numbers_of
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.model.fitting.status import silenced
+from fastanova.model.results.fit import Fit
+from fastanova.model.results.tables import AnovaTable, Test
+from fastanova.runtime.seeds import OPAQUE, Stream, describe
+from fastanova.simulation.methods import Method
+from fastanova.simulation.population import ScenarioState
+from fastanova.simulation.predictors import Columns
 
 _SAME_WITHIN = 1e-9
 _PROBE_CELLS = 20_000
@@ -63,9 +63,9 @@ def _constants(function: Any) -> dict[str, str]:
     return {name: f"{value:.9g}" for name, value in found.items() if isinstance(value, float)}
 
 
-def of_scenario(scenario: Scenario) -> Identity:
+def of_scenario(scenario: ScenarioState) -> Identity:
     data, y = scenario.draw(max(2, _PROBE_CELLS // scenario.n), rng=0)
-    texts = [scenario.formula, *scenario.coef_names]
+    texts = [scenario.model.design.formula, *scenario.model.design.coef_names]
     numbers = _sketch(y) + _sketch(y[:, 0] - y[:, 1])
     for name, values in sorted(data.items()):
         column = values if np.ndim(values) == 2 else as_column(values, name)
@@ -75,14 +75,14 @@ def of_scenario(scenario: Scenario) -> Identity:
             texts.append(name)
             numbers += _sketch(numbers_of(column, name))
     numbers += [] if scenario.beta is None else scenario.beta.tolist()
-    constants = _constants(scenario._function)
+    constants = _constants(scenario.errors.function)
     return {"text": digest(describe(texts)), "numbers": numbers, "constants": constants}
 
 
-def probe_draws(scenario: Scenario, reps: int) -> tuple[Columns, Floats, Floats]:
+def probe_draws(scenario: ScenarioState, reps: int) -> tuple[Columns, Floats, Floats]:
     """As many as a tenth of a study's ``reps``, so that probing costs little beside it."""
-    count = min(max(_FEWEST_PROBES, reps // 10), _MOST_PROBES, reps, scenario._tile_reps)
-    return scenario._draw(Stream(b"probe", 0), count)
+    count = min(max(_FEWEST_PROBES, reps // 10), _MOST_PROBES, reps, scenario.tile_reps)
+    return scenario.draw_tile(Stream(b"probe", 0), count)
 
 
 def _returned(result: Any) -> tuple[list[str], list[Any]]:
@@ -98,17 +98,17 @@ def _returned(result: Any) -> tuple[list[str], list[Any]]:
     return [], [result]
 
 
-def of_function(method: Method, scenario: Scenario, reps: int) -> Identity:
+def of_function(method: Method, scenario: ScenarioState, reps: int) -> Identity:
     assert method.function is not None
     drawn, _, y = probe_draws(scenario, reps)
     with silenced():
-        names, arrays = _returned(method.function(scenario._predictors.columns | drawn, y))
+        names, arrays = _returned(method.function(scenario.model.predictors.columns | drawn, y))
     numbers = [number for array in arrays if np.size(array) for number in _sketch(array)]
     constants = _constants(method.function)
     return {"text": digest(describe(names)), "numbers": numbers, "constants": constants}
 
 
-def point_names(points: Sequence[dict[str, Any]], scenarios: Sequence[Scenario]) -> list[str]:
+def point_names(points: Sequence[dict[str, Any]], scenarios: Sequence[ScenarioState]) -> list[str]:
     """What each grid point's draws and checkpoint go by, on any machine and version of Python.
 
     A value such as a function has no such description, so the scenario's probe stands for it.

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels import tally
-from ..kernels.jit import Floats
-from ..model.fit import Fit
-from ..model.ftests import quiet
-from .methods import SIGMA2, Tallies
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.kernels.simulation import tally
+from fastanova.model.inference.ftests import quiet
+from fastanova.model.inference.state import FitState
+from fastanova.simulation.methods import SIGMA2, Tallies
 
 _MEASURES = ("mean", "bias", "empirical_se", "model_se", "mse", "coverage")
 RESERVED = {
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     power: Floats
     mean_square: Floats
     expected_mse: float
-    fit: Fit | None
+    fit: FitState | None
 
 
 def _mean(tallies: Floats) -> tuple[Floats, Floats]:

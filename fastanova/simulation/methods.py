@@ -7,22 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..design.arguments import suggestion
-from ..design.terms import Design
-from ..kernels import tally
-from ..kernels.jit import Floats, Ints, padded
-from ..kernels.lanes import LANES
-from ..model import squares
-from ..model.axis import Axis
-from ..model.distributions import critical_f
-from ..model.fit import Fit
-from ..model.fitting import require_cov
-from ..model.ftests import FTests, quiet
-from ..model.stats import Stats
-from ..model.tables import AnovaTable, Test
-from ..runtime.memory import output
-from .predictors import Model
-from .theory import terms_and_overall
+from fastanova.design.arguments import suggestion
+from fastanova.design.formula.terms import Design
+from fastanova.kernels.simd.arrays import Floats, Ints, padded
+from fastanova.kernels.simd.lanes import LANES
+from fastanova.kernels.simulation import tally
+from fastanova.model.fitting.routes import require_cov
+from fastanova.model.fitting.stats import Stats
+from fastanova.model.inference import sums_of_squares
+from fastanova.model.inference.distributions import critical_f
+from fastanova.model.inference.ftests import FTests, quiet
+from fastanova.model.inference.state import FitState
+from fastanova.model.inference.term_tests import TableState
+from fastanova.model.results.fit import Fit
+from fastanova.model.results.tables import AnovaTable, Test
+from fastanova.runtime.memory import output
+from fastanova.simulation.predictors import Model
+from fastanova.simulation.theory import terms_and_overall
 
 OVERALL, SIGMA2, R2 = "overall", "sigma2", "r2"
 _OPTIONS = ("formula", "cov", "type", "weights")
@@ -47,7 +48,7 @@ def read_methods(methods: Mapping[str, Any] | None, kind: int | str) -> list[Met
     found = []
     for name, given in methods.items():
         if callable(given):
-            found.append(Method(name, squares.of_type(kind), function=given))
+            found.append(Method(name, sums_of_squares.of_type(kind), function=given))
             continue
         if not isinstance(given, Mapping):
             raise TypeError(
@@ -62,7 +63,7 @@ def read_methods(methods: Mapping[str, Any] | None, kind: int | str) -> list[Met
         found.append(
             Method(
                 name,
-                squares.of_type(given.get("type", kind)),
+                sums_of_squares.of_type(given.get("type", kind)),
                 given.get("formula"),
                 cov,
                 given.get("weights"),
@@ -72,8 +73,8 @@ def read_methods(methods: Mapping[str, Any] | None, kind: int | str) -> list[Met
 
 
 class Tallies(NamedTuple):
-    """Arrays of (segments, names, measures, 3), laid out as in ``kernels.tally``, and the
-    (segments, parameters) truths that the estimates were judged by."""
+    """Arrays of (segments, names, measures, 3), laid out as in ``kernels.simulation.tally``, and
+    the (segments, parameters) truths that the estimates were judged by."""
 
     terms: tuple[str, ...]
     tests: Floats
@@ -125,29 +126,25 @@ def _tally_estimates(
     return out
 
 
-def fit_of(design: Design, stats: Stats, cov: str) -> Fit:
-    return Fit(design, stats, Axis(stats.count, None, single=False), None, cov)
-
-
 def _of_design(design: Design, tests: Floats, estimates: Floats, truth: Floats) -> Tallies:
     return Tallies(
         (*design.term_names, OVERALL), tests, (*design.coef_names, SIGMA2, R2), estimates, truth
     )
 
 
-def tally_fit(fit: Fit, kind: int, alpha: float, truth: Floats, bounds: Ints) -> Tallies:
+def tally_fit(fit: FitState, kind: int, alpha: float, truth: Floats, bounds: Ints) -> Tallies:
     """``truth`` is (segments, parameters)."""
-    stats, design, table, whole = fit._stats, fit._design, fit.anova(kind), fit._model
-    found, p = fit._coefficients, design.width
+    design, table, whole = fit.design, TableState(fit, kind, fit.terms(kind)), fit.model
+    found, p = fit.coefficients, design.width
     with quiet():
         tests = [
-            _tally_f(table._tests, table._ms, alpha, bounds),
+            _tally_f(table.tested.tests, table.mean_squares, alpha, bounds),
             _tally_f(whole.tests, whole.ss / whole.tests.df, alpha, bounds),
         ]
-    critical = np.sqrt(_critical(alpha, np.ones((1, 1), dtype=np.int64), stats.df_error))[0]
+    critical = np.sqrt(_critical(alpha, np.ones((1, 1), dtype=np.int64), fit.df_error))[0]
     estimates = [
         _tally_estimates(found.estimate, found.se, critical, truth[:, :p], bounds),
-        _tally_estimates(fit._sigma2[None], _UNKNOWN, critical, truth[:, p : p + 1], bounds),
+        _tally_estimates(fit.sigma2[None], _UNKNOWN, critical, truth[:, p : p + 1], bounds),
         _tally_estimates(whole.explained, _UNKNOWN, critical, truth[:, p + 1 :], bounds),
     ]
     return _of_design(design, np.hstack(tests), np.hstack(estimates), truth)
@@ -158,7 +155,7 @@ def tally_ordinary(
 ) -> Tallies:
     """``tally_fit`` in fewer passes, for classical fits on one factor, none degenerate."""
     parts, design, size = (
-        terms_and_overall(stats, model, kind, False),
+        terms_and_overall(stats, model, kind),
         model.design,
         padded(stats.count, LANES),
     )
@@ -173,7 +170,7 @@ def tally_ordinary(
         ratio,
         df[:, 0].astype(np.float64),
         model.df_resid,
-        model.coefficient_rows,
+        model.coefficient_directions,
         np.empty(LANES),
         mean_square,
         estimate,
@@ -188,7 +185,7 @@ def tally_ordinary(
 
 
 def tally_result(
-    result: Any, method: Method, alpha: float, truth_for: Callable[[Fit], Floats], reps: int
+    result: Any, method: Method, alpha: float, truth_for: Callable[[FitState], Floats], reps: int
 ) -> Tallies:
     """Tally what a user's function returned: a fit, a table, tests or p-values."""
     bounds = np.array([0, reps])
@@ -201,11 +198,14 @@ def tally_result(
 
     if isinstance(result, Fit):
         require_count(len(result))
-        require_own_names(result._design)
-        return tally_fit(result, method.kind, alpha, truth_for(result)[None], bounds)
+        require_own_names(result.state.design)
+        return tally_fit(result.state, method.kind, alpha, truth_for(result.state)[None], bounds)
     if isinstance(result, AnovaTable):
-        require_count(result._axis.count)
-        terms, tests = result.terms, [_tally_f(result._tests, result._ms, alpha, bounds)]
+        require_count(result.state.fit.count)
+        terms, tests = (
+            result.terms,
+            [_tally_f(result.state.tested.tests, result.state.mean_squares, alpha, bounds)],
+        )
     else:
         named = (
             result

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..design.arguments import require_probability
-from ..model import squares
-from .methods import OVERALL
-from .scenario import Scenario
-from .theory import Theory
+from fastanova.design.arguments import require_probability
+from fastanova.model.inference import sums_of_squares
+from fastanova.simulation.methods import OVERALL
+from fastanova.simulation.scenario import Scenario
+from fastanova.simulation.theory import Theory
 
 _MOST_ROWS = 1 << 23
 _TINY = 32  # below this n, a scenario's function may fail for want of rows
@@ -17,13 +17,13 @@ _TINY = 32  # below this n, a scenario's function may fail for want of rows
 def _theory_of(scenario: Scenario) -> Theory:
     if not isinstance(scenario, Scenario):
         raise TypeError(f"expected a Scenario, not {type(scenario).__name__}")
-    return Theory([scenario], scenario._model)
+    return Theory([scenario.state], scenario.state.model)
 
 
 def _why_not_exact(theory: Theory) -> str | None:
     if not theory.known[0]:
         return "its design or mean is drawn afresh"
-    if not theory.scenarios[0]._normal:
+    if not theory.scenarios[0].errors.normal:
         return "its errors are not normal"
     if not theory.equal[0] or theory.sigma2[0] == 0:
         return "it has no single positive error variance"
@@ -56,7 +56,7 @@ def power(
     0.532
     """
     require_probability(alpha, "alpha")
-    value = _power(_theory_of(scenario), term, alpha, squares.of_type(type))
+    value = _power(_theory_of(scenario), term, alpha, sums_of_squares.of_type(type))
     if np.isnan(value):
         raise ValueError(f"{term!r} has no test here: it adds no rank, or there are no residual df")
     return value
@@ -83,7 +83,7 @@ def sample_size(
     """
     require_probability(alpha, "alpha")
     require_probability(power, "power")
-    kind = squares.of_type(type)
+    kind = sums_of_squares.of_type(type)
     if not callable(scenario):
         raise TypeError("sample_size takes a function that makes a Scenario from n")
 

@@ -8,22 +8,23 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..design import gate
-from ..design.arguments import as_count
-from ..design.formula import expand
-from ..design.inputs import Categories, Column, as_column, length, missing_in
-from ..design.sample import Sample
-from ..design.syntax import deparse, label, names_in, parse_formula
-from ..design.table import Table
-from ..kernels.hypothesis import Rows
-from ..kernels.jit import Floats
-from ..model.coefficients import shared_coefficient_rows
-from ..model.factoring import Factored
-from ..model.fitting import fit_sample
-from ..model.stats import Stats
-from ..runtime.caching import cached_property
-from ..runtime.seeds import Stream, describe
-from .distributions import Drawn, is_distribution
+from fastanova.design.arguments import as_count
+from fastanova.design.data import gate
+from fastanova.design.data.columns import Categories, Column, as_column, length, missing_in
+from fastanova.design.data.sample import Sample
+from fastanova.design.data.table import Table
+from fastanova.design.formula.expansion import expand
+from fastanova.design.formula.syntax import deparse, label, names_in, parse_formula
+from fastanova.kernels.inference.hypothesis import Directions
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.model.fitting.factoring import Factored
+from fastanova.model.fitting.factorisation import Factorisation
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.stats import Stats
+from fastanova.model.inference.directions import shared_coefficient_directions
+from fastanova.runtime.caching import cached_property
+from fastanova.runtime.seeds import Stream, describe
+from fastanova.simulation.distributions import Drawn, is_distribution
 
 Columns = dict[str, Floats]
 
@@ -194,8 +195,8 @@ class Model:
             )
 
     @cached_property
-    def coefficient_rows(self) -> Rows:
-        return shared_coefficient_rows(self.factors)
+    def coefficient_directions(self) -> Directions:
+        return shared_coefficient_directions(self.factors)
 
     def sources(self, variable: str) -> set[str]:
         """The data's columns that a variable is made from."""
@@ -237,6 +238,5 @@ class Model:
             effects,
             unit,
             status,
-            self.factors,
-            self.estimable,
+            Factorisation(self.factors, self.estimable),
         )

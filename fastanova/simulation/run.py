@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from ..design.arguments import as_count, require_probability
-from ..design.libraries import is_pandas
-from ..kernels import tally
-from ..model.deferred import concatenate_alike
-from ..model.fit import Fit
-from ..model.stats import Stats
-from ..model.status import silenced
-from ..runtime import executors
-from ..runtime.memory import require_memory
-from ..runtime.seeds import root_key
-from ..runtime.tiles import Tiling, map_tiles
-from . import sufficient
-from .checkpoints import Checkpoint
-from .cohort import Cohort, Task
-from .identity import point_names
-from .measures import RESERVED, Outcome
-from .methods import Method, Tallies, fit_of, read_methods
-from .scenario import Scenario
-from .study import Study, shown_points
+from fastanova.design.arguments import as_count, require_probability
+from fastanova.design.data.libraries import is_pandas
+from fastanova.kernels.simulation import tally
+from fastanova.model.fitting.stats import Stats
+from fastanova.model.fitting.status import silenced
+from fastanova.model.inference.sandwich import concatenate_alike
+from fastanova.model.inference.state import FitState
+from fastanova.runtime import executors
+from fastanova.runtime.memory import require_memory
+from fastanova.runtime.seeds import root_key
+from fastanova.runtime.tiles import Tiling, map_tiles
+from fastanova.simulation import sufficient
+from fastanova.simulation.checkpoints import Checkpoint
+from fastanova.simulation.cohort import Cohort, Task
+from fastanova.simulation.identity import point_names
+from fastanova.simulation.measures import RESERVED, Outcome
+from fastanova.simulation.methods import Method, Tallies, read_methods
+from fastanova.simulation.scenario import Scenario
+from fastanova.simulation.study import Study, shown_points
 
 _MOST_REPLICATES = 1e12
 _MOST_TILES_A_PIECE = 256
@@ -83,7 +83,7 @@ def _scenarios(scenario: Any, grid: Any) -> tuple[list[dict[str, Any]], list[Sce
     return points, scenarios
 
 
-Found = list[tuple[Tallies, Fit | None]]
+Found = list[tuple[Tallies, FitState | None]]
 
 
 def _run_tiles(keep: bool, *tiles: tuple[Task, int]) -> list[Found]:
@@ -98,7 +98,7 @@ class _Collector:
     def __init__(self, tasks: list[Task], keep: bool, finished: Callable[[Task], None]) -> None:
         self.tasks, self.keep, self._finished = tasks, keep, finished
         self.tallies: dict[tuple[Cohort, int, int], Tallies] = {}
-        self.kept: dict[tuple[Cohort, int, int], list[Fit]] = {}
+        self.kept: dict[tuple[Cohort, int, int], list[FitState]] = {}
         self._waiting: dict[int, Found] = {}
         self._next, self._lock = 0, threading.Lock()
         self._firsts = list(itertools.accumulate((task.tiling.tiles for task in tasks), initial=0))
@@ -154,13 +154,15 @@ class _Collector:
                     tally.merge(total.tests.reshape(-1, 3), part.tests.reshape(-1, 3))
                     tally.merge(total.estimates.reshape(-1, 3), part.estimates.reshape(-1, 3))
                 if fit is not None:
-                    stats: Stats = fit._stats
+                    stats: Stats = fit.stats
                     if len(task.members) > 1:
                         stats = stats.take(
                             np.arange(task.tiling.total) + segment * task.tiling.total
                         )
                     stats = stats if task.from_rows else sufficient.about_own_means(stats)
-                    self.kept.setdefault(key, []).append(fit_of(fit._design, stats, fit.cov))
+                    self.kept.setdefault(key, []).append(
+                        FitState.without_rows(fit.design, stats, fit.cov)
+                    )
 
     def outcome(self, cohort: Cohort, member: int, method: int) -> Outcome:
         tallies, exact = self.tallies[cohort, member, method], cohort.exact[method]
@@ -171,15 +173,15 @@ class _Collector:
         mse = np.nan if exact is None else cohort.theories[method].expected_mse[member]
         parts, fit = self.kept.pop((cohort, member, method), None), None
         if parts and all(_same_design(part, parts[0]) for part in parts):
-            fit = fit_of(
-                parts[0]._design, concatenate_alike([part._stats for part in parts]), parts[0].cov
+            fit = FitState.without_rows(
+                parts[0].design, concatenate_alike([part.stats for part in parts]), parts[0].cov
             )
         return Outcome(tallies, power, mean_square, mse, fit)
 
 
-def _same_design(a: Fit, b: Fit) -> bool:
-    return a._design == b._design and np.array_equal(
-        a._stats.factors.upper[0], b._stats.factors.upper[0]
+def _same_design(a: FitState, b: FitState) -> bool:
+    return a.design == b.design and np.array_equal(
+        a.stats.factorisation.factors.upper[0], b.stats.factorisation.factors.upper[0]
     )
 
 
@@ -258,18 +260,19 @@ def simulate(
     require_probability(alpha, "alpha")
     chosen: list[Method] = read_methods(methods, type)
     points, scenarios = _scenarios(scenario, grid)
+    states = [one.state for one in scenarios]
     if reps * len(scenarios) > _MOST_REPLICATES:
         raise ValueError(
             f"a study may have {_MOST_REPLICATES:.0e} replicates in all; ask for fewer"
         )
-    names, alike = point_names(points, scenarios), dict[int, list[int]]()
-    for position, one in enumerate(scenarios):
-        alike.setdefault(id(one._model), []).append(position)
+    names, alike = point_names(points, states), dict[int, list[int]]()
+    for position, one in enumerate(states):
+        alike.setdefault(id(one.model), []).append(position)
     places: dict[int, tuple[Cohort, int]] = {}
     cohorts = []
     for positions in alike.values():
         keys = [root + names[k].encode() for k in positions]
-        cohorts.append(Cohort([scenarios[k] for k in positions], keys, chosen, reps, alpha))
+        cohorts.append(Cohort([states[k] for k in positions], keys, chosen, reps, alpha))
         places |= {position: (cohorts[-1], member) for member, position in enumerate(positions)}
     if keep:
         _require_room(cohorts, reps)

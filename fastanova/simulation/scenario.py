@@ -1,26 +1,58 @@
 """``Scenario``: a model to fit, and the truth that its responses are drawn from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..design.arguments import as_count, suggestion
-from ..design.labels import labels_of, require_same_rows
-from ..design.matrices import as_numbers
-from ..kernels.complete import BLOCK
-from ..kernels.draws import fill_linear
-from ..kernels.jit import Floats
-from ..kernels.views import view_of
-from ..runtime.memory import output, require_memory
-from ..runtime.seeds import Stream, describe, root_key
-from ..runtime.tiles import Tiling, map_ranges
-from .distributions import is_distribution, normal_table, placed, resampler, univariate
-from .predictors import Columns, read_predictors
+from fastanova.design.arguments import as_count, suggestion
+from fastanova.design.data.labels import labels_of, require_same_rows
+from fastanova.design.data.matrices import as_numbers
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.simulation.distributions import (
+    is_distribution,
+    resampler,
+    univariate,
+)
+from fastanova.simulation.population import ByRow, ErrorLaw, ScenarioState, checked, linear_mean
+from fastanova.simulation.predictors import Predictors, read_predictors
 
-_TILE_CELLS, _MOST_TILE_REPS = 1 << 21, 60_000
 
-Values = Floats | Callable[[Any], Any]
+def _read_beta(beta: Any, names: list[str]) -> Floats:
+    if (labels := labels_of(beta)) is not None and list(labels) != list(range(len(labels))):
+        beta = dict(zip(labels, np.asarray(beta), strict=True))
+    if isinstance(beta, Mapping):
+        for name in beta.keys() - names:
+            # The name nearest to an interaction's is often another level's or term's.
+            hint = suggestion("" if ":" in str(name) else name, names)
+            raise ValueError(f"beta names {name!r}, which is no coefficient. {hint}")
+        beta = [beta.get(name, 0.0) for name in names]
+    values = np.array(as_numbers(beta, "beta")[0], dtype=np.float64, ndmin=1)
+    if values.shape != (len(names),) or not np.isfinite(values).all():
+        raise ValueError(f"beta must be {len(names)} finite numbers, for {', '.join(names)}")
+    return values
+
+
+def _read_by_row(values: Any, what: str, predictors: Predictors) -> ByRow:
+    """A function of drawn columns stays one. Anything else becomes a number for each row."""
+    if callable(values) and predictors.drawn:
+        return values
+    given = values(dict(predictors.arrays)) if callable(values) else values
+    return checked(given, what, predictors.rows)
+
+
+def _read_errors(errors: Any) -> ErrorLaw:
+    if is_distribution(errors):
+        family = univariate(errors, "errors")
+        return ErrorLaw(family, None, bool(np.isfinite(family.variance)))
+    if np.ndim(errors) > 0:
+        return ErrorLaw(None, resampler(as_numbers(errors, "errors")[0]), True)
+    if not (callable(errors) or errors == "normal"):
+        raise ValueError(
+            "errors must be 'normal', a frozen SciPy distribution, residuals or a function, "
+            f"not {errors!r}"
+        )
+    return ErrorLaw(None, errors if callable(errors) else None, not callable(errors))
 
 
 class Scenario:
@@ -65,128 +97,24 @@ class Scenario:
         errors: Any = "normal",
         n: int | None = None,
     ) -> None:
-        self._predictors = read_predictors(data, n)
-        self._row_labels = require_same_rows(data=data, mean=mean, sigma2=sigma2)
-        self._model = self._predictors.model(formula)
-        self.formula, self.n = self._model.design.formula, self._predictors.rows
+        predictors = read_predictors(data, n)
+        row_labels = require_same_rows(data=data, mean=mean, sigma2=sigma2)
+        model = predictors.model(formula)
+        self.formula, self.n = model.design.formula, predictors.rows
         if beta is None and mean is None:
             raise ValueError("give the true coefficients as beta=, or the true mean as mean=")
-        self.beta = None if beta is None else self._read_beta(beta)
-        self._mean_is_given = mean is not None
-        self._mean = None if mean is None else self._read(mean, "mean")
-        if mean is None and self._model.fixed:
-            self._mean = self._linear(self._model.sample.x)[:, 0]
-        self._sigma2 = self._read(sigma2, "sigma2")
-        self._family = univariate(errors, "errors") if is_distribution(errors) else None
-        self._function = errors if callable(errors) and self._family is None else None
-        self._variance_is_known = self._function is None and (
-            self._family is None or bool(np.isfinite(self._family.variance))
-        )
-        if np.ndim(errors) > 0:
-            self._function = resampler(as_numbers(errors, "errors")[0])
-        elif not (self._family or self._function or errors == "normal"):
-            raise ValueError(
-                f"errors must be 'normal', a frozen SciPy distribution, residuals or a function, "
-                f"not {errors!r}"
-            )
-        self._normal = self._function is None and (self._family is None or self._family.is_normal)
+        self.beta = None if beta is None else _read_beta(beta, list(model.design.coef_names))
+        means = None if mean is None else _read_by_row(mean, "mean", predictors)
+        if self.beta is not None and mean is None and model.fixed:
+            means = linear_mean(model, self.beta, model.sample.x)[:, 0]
+        variances = _read_by_row(sigma2, "sigma2", predictors)
+        given = self.beta, means, mean is not None, variances, _read_errors(errors), row_labels
+        self.state = ScenarioState(model, *given)
 
     @property
     def coef_names(self) -> list[str]:
         """The names of the coefficients, in the order of ``beta``."""
-        return list(self._model.design.coef_names)
-
-    def _read_beta(self, beta: Any) -> Floats:
-        names = self.coef_names
-        if (labels := labels_of(beta)) is not None and list(labels) != list(range(len(labels))):
-            beta = dict(zip(labels, np.asarray(beta), strict=True))
-        if isinstance(beta, Mapping):
-            for name in beta.keys() - names:
-                # The name nearest to an interaction's is often another level's or term's.
-                hint = suggestion("" if ":" in str(name) else name, names)
-                raise ValueError(f"beta names {name!r}, which is no coefficient. {hint}")
-            beta = [beta.get(name, 0.0) for name in names]
-        values = np.array(as_numbers(beta, "beta")[0], dtype=np.float64, ndmin=1)
-        if values.shape != (len(names),) or not np.isfinite(values).all():
-            raise ValueError(f"beta must be {len(names)} finite numbers, for {', '.join(names)}")
-        return values
-
-    def _checked(self, values: Any, what: str, *shape: int) -> Floats:
-        array = as_numbers(values, what)[0]
-        fits = all(size in (1, full) for size, full in zip(array.shape, shape, strict=False))
-        if array.ndim not in (0, len(shape)) or not fits:
-            wanted = f"one for each of {self.n} rows" if len(shape) == 1 else "(n or 1, reps or 1)"
-            raise ValueError(f"{what} must be one number or {wanted}, but has shape {array.shape}")
-        if not np.isfinite(array).all() or (what == "sigma2" and (array < 0).any()):
-            raise ValueError(f"{what} must be finite{' and not negative' * (what == 'sigma2')}")
-        return np.full(shape, array, np.float64)
-
-    def _read(self, values: Any, what: str) -> Values:
-        if callable(values) and self._predictors.drawn:
-            return values
-        return self._checked(
-            values(dict(self._predictors.arrays)) if callable(values) else values, what, self.n
-        )
-
-    def _linear(self, x: Floats) -> Floats:
-        assert self.beta is not None
-        intercept = int(self._model.design.intercept)
-        mean = np.empty(x.shape[:2])
-        fill_linear(view_of(x), self.beta[0] * intercept, self.beta[intercept:], mean)
-        return mean
-
-    def _evaluated(self, values: Values, what: str, drawn: Columns, reps: int) -> Floats:
-        if not callable(values):
-            return values
-        data = {name: column[:, None] for name, column in self._predictors.arrays.items()} | drawn
-        return self._checked(values(data), what, self.n, reps)
-
-    def _errors(
-        self, stream: Stream, centres: Floats, spreads: Floats, reps: int, onto: Floats | None
-    ) -> Floats:
-        if self._function is not None:
-            errors = as_numbers(self._function(stream.generator, (self.n, reps)), "the errors")[0]
-            if errors.shape != (self.n, reps):
-                raise ValueError(
-                    f"the errors' function must return the shape it is given, "
-                    f"{(self.n, reps)}, not {errors.shape}"
-                )
-            return placed(errors, centres, spreads, onto)
-        if self._normal or self._family is None:
-            return normal_table().fill(stream, centres, spreads, reps, onto)
-        centre, spread = self._family.standard
-        return self._family.fill(
-            stream, centres - spreads * (centre / spread), spreads / spread, reps, onto
-        )
-
-    def _draw(self, stream: Stream, reps: int) -> tuple[Columns, Floats, Floats]:
-        """A tile's drawn columns, its design as ``Model.columns`` gives it, and its responses."""
-        drawn = self._predictors.draw(stream, reps)
-        x = self._model.columns(drawn, reps)
-        mean = (
-            self._linear(x)
-            if self._mean is None
-            else self._evaluated(self._mean, "mean", drawn, reps)
-        )
-        spread = np.sqrt(self._evaluated(self._sigma2, "sigma2", drawn, reps))
-        zeros = np.zeros(self.n)
-        if spread.ndim == 2:
-            y = self._errors(stream, zeros, np.ones(self.n), reps, None) * spread + mean.reshape(
-                self.n, -1
-            )
-        elif mean.ndim == 2:
-            y = self._errors(stream, zeros, spread, reps, mean)
-        else:
-            y = self._errors(stream, mean, spread, reps, None)
-        return drawn, x, y
-
-    @property
-    def _tile_reps(self) -> int:
-        """It depends on the scenario alone, since it fixes which draws a stream gives."""
-        cells = self.n * (1 + len(self._predictors.drawn_names))
-        reps = min(_TILE_CELLS // cells, _MOST_TILE_REPS)
-        # An odd number of blocks keeps the rows of a tile in different cache sets.
-        return (reps // BLOCK | 1) * BLOCK if reps >= BLOCK else max(reps, 1)
+        return list(self.state.model.design.coef_names)
 
     def draw(self, reps: int = 1, rng: Any = None) -> tuple[dict[str, Any], Floats]:
         """The data and the responses, (n, reps). Drawn columns are (n, reps) too.
@@ -201,24 +129,8 @@ class Scenario:
         >>> fa.lm("~ x", data, y=Y).coef.shape
         (2, 3)
         """
-        reps, key = as_count(reps, "reps"), root_key(rng) + describe({}).encode()
-        names = self._predictors.drawn_names
-        require_memory(
-            8 * self.n * reps * (1 + len(names)),
-            f"{reps:,} replicates",
-            "Draw fewer, or use simulate.",
-        )
-        columns, y = {name: output(self.n, reps) for name in names}, output(self.n, reps)
-        tiling = Tiling(reps, self._tile_reps)
-
-        def fill(start: int, stop: int) -> None:
-            drawn, _, y[:, start:stop] = self._draw(Stream(key, start // tiling.size), stop - start)
-            for name, values in drawn.items():
-                columns[name][:, start:stop] = values
-
-        map_ranges(fill, tiling)
-        return self._predictors.columns | columns, y
+        return self.state.draw(as_count(reps, "reps"), rng)
 
     def __repr__(self) -> str:
-        drawn = self._predictors.drawn_names
+        drawn = self.state.model.predictors.drawn_names
         return f"Scenario({self.formula!r}, n={self.n}{f', drawing {drawn}' if drawn else ''})"

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.tally import COVERED, MEAN_SQUARE, REJECTED
-from ..runtime.extras import optional
-from ..runtime.files import replacing
-from .identity import digest
-from .measures import Outcome
-from .methods import SIGMA2, Method, Tallies
-from .study import Study
+from fastanova.kernels.simulation.tally import COVERED, MEAN_SQUARE, REJECTED
+from fastanova.runtime.extras import optional
+from fastanova.runtime.files import replacing
+from fastanova.simulation.identity import digest
+from fastanova.simulation.measures import Outcome
+from fastanova.simulation.methods import SIGMA2, Method, Tallies
+from fastanova.simulation.study import Study
 
 FORMAT_VERSION = 2
 STUDY_KEYS = ("seed", "reps", "alpha")

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..design.arguments import suggestion
-from ..model.fit import Fit
-from ..report.document import Displayed, Document
-from ..report.layouts import frame_table
-from ..runtime.caching import cached_property
-from . import figures, measures
-from .measures import Outcome
-from .methods import Method
-from .scenario import Scenario
+from fastanova.design.arguments import suggestion
+from fastanova.model.results.fit import Fit
+from fastanova.report.document import Displayed, Document
+from fastanova.report.layouts import frame_table
+from fastanova.runtime.caching import cached_property
+from fastanova.simulation import figures, measures
+from fastanova.simulation.measures import Outcome
+from fastanova.simulation.methods import Method
+from fastanova.simulation.scenario import Scenario
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,6 +136,10 @@ class Study(Displayed):
             "parameter", lambda outcome: outcome.tallies.parameters, measures.estimate_columns
         )
 
+    @property
+    def _results(self) -> figures.Results:
+        return figures.Results(self.grid, self.tests, self.estimates, self.alpha)
+
     def _method(self, name: str | None) -> int:
         if name is not None and name not in self.methods:
             raise KeyError(f"the study has no method {name!r}. {suggestion(name, self.methods)}")
@@ -157,7 +161,7 @@ class Study(Displayed):
             raise ValueError(
                 "replicates need simulate(..., keep=True), and a method that fits one model"
             )
-        return fit
+        return Fit(fit)
 
     def plot(
         self,
@@ -196,9 +200,9 @@ class Study(Displayed):
         """
         position = self._method(method)
         if kind == "power":
-            return figures.power(self, x, term, method, ax)
+            return figures.power(self._results, x, term, method, ax)
         if kind == "variance":
-            return figures.variance(self, method, ax)
+            return figures.variance(self._results, method, ax)
         if kind == "distributions":
             return figures.distributions(
                 self.replicates(scenario, method), self._outcomes[scenario][position], ax

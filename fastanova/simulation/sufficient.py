@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..kernels.jit import Flags, Floats
-from ..model.stats import Stats
-from ..runtime.seeds import Stream
-from .distributions import gamma_table, normal_table
-from .theory import Theory
+from fastanova.kernels.simd.arrays import Flags, Floats
+from fastanova.model.fitting.stats import Stats
+from fastanova.runtime.seeds import Stream
+from fastanova.simulation.distributions import gamma_table, normal_table
+from fastanova.simulation.theory import Theory
 
 _TABLE_REPS = 200_000  # from here a table of the chi-square repays building it
 _TILE_VALUES, _MOST_TILE_REPS = 1 << 17, 30_000
@@ -49,8 +49,8 @@ def draw(theory: Theory, s: int, stream: Stream, count: int, reps: int) -> tuple
 def about_own_means(stats: Stats) -> Stats:
     """Drawn effects are about the true mean. Where the design spans a constant they give each
     replicate's own; otherwise that was never drawn."""
-    if not stats.factors.kept[0, -1]:
+    if not stats.factorisation.factors.kept[0, -1]:
         return replace(stats, mean=np.full(stats.count, np.nan))
-    ones = stats.factors.upper[0, -1, :, 0]
+    ones = stats.factorisation.factors.upper[0, -1, :, 0]
     mean = stats.mean + np.einsum("a,aj->j", ones, stats.effects) / stats.n
     return replace(stats, mean=mean, effects=stats.effects - ones[:, None] * (mean - stats.mean))

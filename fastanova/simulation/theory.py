@@ -4,27 +4,27 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..design.terms import Term
-from ..kernels.jit import Flags, Floats, Ints
-from ..model import squares
-from ..model.coefficients import Coefficients
-from ..model.distributions import critical_f
-from ..model.fitting import fit_sample
-from ..model.ftests import quiet, relative_squares
-from ..model.squares import Sums
-from ..model.stats import Stats
-from ..runtime.caching import cached_property
-from .predictors import Model
-from .scenario import Scenario
+from fastanova.design.formula.terms import Term
+from fastanova.kernels.simd.arrays import Flags, Floats, Ints
+from fastanova.model.fitting.routes import fit_sample
+from fastanova.model.fitting.stats import Stats
+from fastanova.model.inference import sums_of_squares
+from fastanova.model.inference.coefficients import Coefficients
+from fastanova.model.inference.covariance import CLASSICAL_COVARIANCE, Sums, relative_squares
+from fastanova.model.inference.distributions import critical_f
+from fastanova.model.inference.ftests import quiet
+from fastanova.runtime.caching import cached_property
+from fastanova.simulation.population import ScenarioState, linear_mean
+from fastanova.simulation.predictors import Model
 
 _SURE_NONCENTRALITY = 1e10  # SciPy fails far beyond it
 _NEGLIGIBLE_MISFIT = 1e-12
 
 
-def terms_and_overall(stats: Stats, model: Model, kind: int, robust: bool) -> tuple[Sums, Sums]:
-    return squares.every_term(stats, model.design, None, kind, robust), squares.overall(
-        stats, model.design, robust
-    )
+def terms_and_overall(stats: Stats, model: Model, kind: int) -> tuple[Sums, Sums]:
+    return sums_of_squares.every_term(
+        stats, model.design, None, kind, CLASSICAL_COVARIANCE
+    ), sums_of_squares.overall(stats, model.design, CLASSICAL_COVARIANCE)
 
 
 def noncentral_power(noncentrality: Floats, df: Ints, df_resid: int, alpha: float) -> Floats:
@@ -42,10 +42,10 @@ def _by_row(values: object, rows: int) -> Floats:
     return values if isinstance(values, np.ndarray) else np.full(rows, np.nan)
 
 
-def _linear_variance(scenario: Scenario) -> float:
+def _linear_variance(scenario: ScenarioState) -> float:
     """The variance of the mean, where drawn columns enter it only as themselves."""
-    model, beta = scenario._model, scenario.beta
-    if beta is None or scenario._mean_is_given or not model.centred:
+    model, beta = scenario.model, scenario.beta
+    if beta is None or scenario.mean_is_given or not model.centred:
         return np.nan
     drawn, slopes = model.predictors.drawn_names, {}
     for term, start in zip(model.design.terms, model.design.bounds, strict=False):
@@ -54,7 +54,7 @@ def _linear_variance(scenario: Scenario) -> float:
         elif any(model.is_drawn(variable.name) for variable in term.variables):
             return np.nan
     at_zero = model.columns({name: np.zeros((model.rows, 1)) for name in drawn}, 1)
-    variance = float(scenario._linear(at_zero).var())
+    variance = float(linear_mean(model, beta, at_zero).var())
     for group in model.predictors.drawn:
         vector = np.array([slopes.get(name, 0.0) for name in group.names])
         variance += vector @ group.covariance @ vector if vector.any() else 0.0
@@ -65,13 +65,13 @@ def _sources(model: Model, terms: Iterable[Term]) -> set[str]:
     return {name for term in terms for v in term.variables for name in model.sources(v.name)}
 
 
-def _given_coefficients(scenario: Scenario, model: Model) -> dict[str, float]:
+def _given_coefficients(scenario: ScenarioState, model: Model) -> dict[str, float]:
     """What ``beta`` says of a model's coefficients.
 
     A name keeps its meaning where the models differ only by terms in other columns. It does not
     where one recodes the other, or has an interaction or power of a column that both use.
     """
-    own = scenario._model
+    own = scenario.model
     if scenario.beta is None or scenario.beta[~own.estimable].any():
         return {}
     given = dict(zip(own.design.coef_names, scenario.beta, strict=True))
@@ -83,8 +83,8 @@ def _given_coefficients(scenario: Scenario, model: Model) -> dict[str, float]:
     added = [term for term in model.design.terms if term not in own.design.terms]
     if not _sources(own, omitted).isdisjoint(_sources(model, added)):
         return {}
-    real = [t for t in omitted if scenario._mean_is_given or any(map(given.get, t.column_names()))]
-    if not (real or scenario._mean_is_given):  # the model contains the true mean
+    real = [t for t in omitted if scenario.mean_is_given or any(map(given.get, t.column_names()))]
+    if not (real or scenario.mean_is_given):  # the model contains the true mean
         return dict.fromkeys(model.design.coef_names, 0.0) | given
     shared = _sources(own, set(own.design.terms).difference(omitted))
     return given if shared.isdisjoint(_sources(own, real) | _sources(model, added)) else {}
@@ -94,19 +94,19 @@ class Theory:
     """Arrays have a last axis of scenarios, and NaN where nothing exact is known."""
 
     def __init__(
-        self, scenarios: Sequence[Scenario], model: Model, weights: Floats | None = None
+        self, scenarios: Sequence[ScenarioState], model: Model, weights: Floats | None = None
     ) -> None:
         self.scenarios, self.model, self.weights = scenarios, model, weights
-        self.means = np.array([_by_row(scenario._mean, model.rows) for scenario in scenarios])
-        self.variances = np.array([_by_row(scenario._sigma2, model.rows) for scenario in scenarios])
+        self.means = np.array([_by_row(scenario.mean, model.rows) for scenario in scenarios])
+        self.variances = np.array([_by_row(scenario.sigma2, model.rows) for scenario in scenarios])
         for row, scenario in zip(self.variances, scenarios, strict=True):
-            if not scenario._variance_is_known:
+            if not scenario.errors.variance_is_known:
                 row[:] = np.nan
         self.equal = (self.variances == self.variances[:, :1]).all(axis=1)
         self.sigma2 = np.where(self.equal, self.variances[:, 0], self.variances.mean(axis=1))
         self.known = ~np.isnan(self.means[:, 0]) & model.fixed
         self.normal = (
-            np.array([scenario._normal for scenario in scenarios]) & self.equal & self.known
+            np.array([scenario.errors.normal for scenario in scenarios]) & self.equal & self.known
         )
 
     @cached_property
@@ -128,7 +128,7 @@ class Theory:
         model, shape = self.model, (len(self.model.design.terms) + 1, len(self.scenarios))
         if not self.known.any() or self.weights is not None:
             return np.full(shape, np.nan), np.full(shape, np.nan)
-        parts = terms_and_overall(self.fit, model, kind, False)
+        parts = terms_and_overall(self.fit, model, kind)
         signal, df = (
             np.vstack([self._squares(part) for part in parts]),
             np.vstack([part.df[:, :1] for part in parts]),
@@ -141,7 +141,7 @@ class Theory:
                 np.zeros(model.rows), np.ascontiguousarray(model.basis), np.ones(model.rows)
             )
             leverages = np.vstack(
-                [part.values for part in terms_and_overall(unit_rows, model, kind, False)]
+                [part.values for part in terms_and_overall(unit_rows, model, kind)]
             )
             for s in np.flatnonzero(~self.equal):
                 noise[:, s] = (leverages * self.variances[s]).sum(axis=1)
@@ -171,13 +171,15 @@ class Theory:
         truth[-2] = self.sigma2
         with quiet():
             if self.known.any():
-                explained = self._squares(squares.overall(self.fit, model.design, False))[0]
+                explained = self._squares(
+                    sums_of_squares.overall(self.fit, model.design, CLASSICAL_COVARIANCE)
+                )[0]
                 truth[:-2] = Coefficients(self.fit).estimate
                 truth[-1] = explained / (explained + self.fit.ss_resid + model.rows * self.sigma2)
             for s, scenario in enumerate(self.scenarios):
                 given = _given_coefficients(scenario, model)
                 truth[:-2, s] = [given.get(name, truth[k, s]) for k, name in enumerate(names)]
-                if scenario._model is model and not model.fixed:
+                if scenario.model is model and not model.fixed:
                     variance = np.float64(_linear_variance(scenario))
                     truth[-1, s] = variance / (variance + self.sigma2[s])
         if self.weights is not None:

@@ -1,0 +1,1 @@
+"""Frames and arrays become columns, labels and a ``Sample``."""

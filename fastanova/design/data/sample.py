@@ -1,0 +1,90 @@
+"""The rows that a fit reads, arranged for the kernels."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanova.kernels.simd.arrays import Floats, Ints, Slots
+from fastanova.kernels.simd.views import Problems, view_of
+from fastanova.runtime.slabs import Slabs
+
+
+@dataclass(frozen=True)
+class Sample:
+    """``y`` is (rows, width), and ``x`` is (rows, 1 or width, columns) without the intercept.
+
+    ``row_weights`` are 0 for rows that no response uses, and may be one for all.
+    ``cell_weights``, if any, are shaped like ``y``. Groups are ``bounds`` in rows that were
+    sorted from the input's by ``order``. ``codes`` has each factor's level in each row,
+    and ``index`` and ``column_labels`` are the input's, if it had any.
+    ``sources`` are the numeric columns
+    that the design uses only transformed or in interactions.
+    ``y``, cell weights and stacked designs are the caller's own arrays; the rest are copies.
+    """
+
+    layout: Literal["shared", "stacked", "grouped"]
+    x: NDArray[Any]
+    y: NDArray[Any]
+    intercept: bool
+    row_weights: Floats
+    cell_weights: NDArray[Any] | None
+    weighted: bool
+    bounds: Ints
+    input_rows: int
+    order: Slots | None = None
+    codes: dict[str, Slots] = field(default_factory=dict)
+    index: Any = None
+    sources: dict[str, Floats] = field(default_factory=dict)
+    column_labels: Any = None
+
+    @property
+    def count(self) -> int:
+        return (self.bounds.size - 1) * self.y.shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.x.shape[2] + self.intercept
+
+    @property
+    def most_rows(self) -> int:
+        return int(self.bounds[1] if self.bounds.size == 2 else np.diff(self.bounds).max())
+
+    @property
+    def typical_rows(self) -> float:
+        return int(self.bounds[-1]) / (self.bounds.size - 1)
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether kernels can read it. If not, ``y`` or the cell weights are ``Slabs``."""
+        return not (isinstance(self.y, Slabs) or isinstance(self.cell_weights, Slabs))
+
+    def columns(self, index: Any) -> "Sample":
+        """Some of the responses of a shared design, in memory."""
+        weights = None if self.cell_weights is None else self.cell_weights[:, index]
+        return replace(self, y=self.y[:, index], cell_weights=weights)
+
+    def problems(self) -> Problems:
+        weights = self.row_weights if self.cell_weights is None else self.cell_weights
+        return self._problems(self.y, weights, self.bounds)
+
+    def pooled(self) -> Problems:
+        """The design on all the rows that any response uses."""
+        return self._problems(self.x, self.row_weights, self.bounds[:: self.bounds.size - 1].copy())
+
+    def _problems(self, y: NDArray[Any], weights: NDArray[Any], bounds: Ints) -> Problems:
+        views = view_of(self.x), view_of(y), view_of(weights)
+        return Problems(*views, bounds, self.y.shape[1], self.width, int(self.intercept))
+
+    def borrowed(self) -> list[NDArray[Any]]:
+        """The caller's arrays, each (rows, width): those whose checksums a fit keeps."""
+        if self.layout == "grouped":
+            return []
+        designs = list(np.moveaxis(self.x, 2, 0)) if self.layout == "stacked" else []
+        return [self.y, *designs, *([] if self.cell_weights is None else [self.cell_weights])]
+
+    def rows_of(self, sources: Ints) -> tuple[Ints, Ints]:
+        """The first row of each of these problems, and its number of rows."""
+        segments = sources // self.y.shape[1]
+        return self.bounds[segments], self.bounds[segments + 1] - self.bounds[segments]

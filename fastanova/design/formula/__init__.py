@@ -1,0 +1,1 @@
+"""A formula's text becomes terms, without any data."""

@@ -1,0 +1,1 @@
+"""Least squares, by routes from the fastest to the most precise."""

@@ -1,0 +1,1 @@
+"""Hypotheses as directions, and their classical and robust Wald statistics."""

@@ -1,0 +1,1 @@
+"""Gram matrices, Cholesky factors, triangular solves, and the tolerances."""

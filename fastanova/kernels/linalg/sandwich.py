@@ -1,0 +1,33 @@
+"""The pieces of a sandwich (White 1980; MacKinnon and White 1985).
+
+Directions D, one a column, have the values v = D'y and the robust covariance
+V = D' diag(c e²) D, where e are the residuals and c is their ``inflation``. ``gram.add_gram``
+sums V, and their Wald statistic is v' V⁻¹ v.
+"""
+
+from fastanova.kernels.linalg.gram import dot, factor_and_invert
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.kernels.simd.compiling import inlined
+from fastanova.kernels.simd.lanes import Lanes, fma, splat
+
+
+@inlined
+def inflation(cov: int, slack: Lanes, n: Lanes, rank: int) -> Lanes:
+    """What HC``cov`` multiplies a squared residual by, given one minus its leverage."""
+    if cov == 0:
+        return splat(1.0)
+    if cov == 1:
+        return n / (n - rank)
+    return 1.0 / (slack if cov == 2 else slack * slack)
+
+
+@inlined
+def wald_statistic(
+    covariance: Floats, values: Floats, count: int, sizes: Floats, inverse: Floats
+) -> tuple[Lanes, Lanes]:
+    """Returns the statistic, and how far errors grow in it, as `factor_and_invert` does."""
+    growth, total = factor_and_invert(covariance, count, sizes, inverse), splat(0.0)
+    for a in range(count):
+        whitened = dot(inverse[a], values, a + 1)
+        total = fma(whitened, whitened, total)
+    return total, growth

@@ -1,0 +1,1 @@
+"""What goes back to the rows of a fit: residuals, influence and diagnostics."""

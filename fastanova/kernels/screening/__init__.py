@@ -1,0 +1,1 @@
+"""Scans of pairs, and searches among models."""

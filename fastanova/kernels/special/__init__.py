@@ -1,0 +1,1 @@
+"""Tails of distributions, piecewise polynomials and random draws."""

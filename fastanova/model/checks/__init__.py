@@ -1,0 +1,1 @@
+"""Predictions, residuals, influence, diagnostics and lack of fit."""

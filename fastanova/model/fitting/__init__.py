@@ -1,0 +1,1 @@
+"""A ``Sample`` becomes ``Stats``, by the fastest route that is accurate."""

@@ -1,0 +1,143 @@
+"""The small statistics that every way of fitting fills, and every result comes from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanova.kernels.fit import results
+from fastanova.kernels.inference.wald import Fits
+from fastanova.kernels.simd.arrays import Floats, Ints, Slots
+from fastanova.model.fitting.factorisation import Factorisation
+from fastanova.model.fitting.storage import NO_ROWS, NO_TRIANGLES, ForSome, pick
+from fastanova.model.fitting.variances import Meat, Moderation
+from fastanova.runtime.caching import cached_property
+
+_EXACT = results.CONSTANT | results.PERFECT_FIT | results.NO_RESIDUAL_DF
+
+
+@dataclass(frozen=True)
+class Stats:
+    """For m responses and p design columns. ``n`` may have one entry for all.
+
+    With X = QR on a response's own rows, ``effects`` (p, m) is Q'(y - mean) if the design spans a
+    constant, else Q'y. ``unit`` is the residual norm, by which all else is divided before it is
+    squared. For an exact fit it is the level below which an effect is only rounding.
+
+    ``refined`` has the coefficients of the responses that were fitted in extra precision.
+    ``variances`` is None for a classical fit.
+    """
+
+    n: Slots
+    mean: Floats
+    effects: Floats
+    unit: Floats
+    status: NDArray[np.uint8]
+    factorisation: Factorisation
+    checksum: NDArray[np.uint32] = field(default_factory=lambda: np.zeros(0, dtype=np.uint32))
+    refined: ForSome = NO_ROWS
+    variances: Meat | Moderation | None = None
+
+    @property
+    def count(self) -> int:
+        return self.mean.size
+
+    @property
+    def meat(self) -> Meat | None:
+        return self.variances if isinstance(self.variances, Meat) else None
+
+    @property
+    def moderation(self) -> Moderation | None:
+        return self.variances if isinstance(self.variances, Moderation) else None
+
+    @cached_property
+    def rank(self) -> Ints:
+        return self.factorisation.per_response(self.factorisation.factors.kept[:, :-1].sum(axis=1))
+
+    @cached_property
+    def df_resid(self) -> Ints:
+        return self.n - self.rank
+
+    @property
+    def short_of_rank(self) -> Ints:
+        """The responses whose rows give less rank than the batch's do."""
+        whole = self.factorisation.estimable.sum()
+        return np.flatnonzero(np.broadcast_to(self.rank, self.count) < whole)
+
+    @cached_property
+    def flagged(self) -> Ints:
+        return np.flatnonzero(self.status if np.count_nonzero(self.status) else ())
+
+    def having(self, flags: int) -> Ints:
+        """The responses with any of these status flags."""
+        return self.flagged[self.status[self.flagged] & np.uint8(flags) != 0]
+
+    @cached_property
+    def exact(self) -> Ints:
+        """The responses whose residuals are all zero."""
+        return self.having(_EXACT)
+
+    @cached_property
+    def ss_resid(self) -> Floats:
+        with np.errstate(over="ignore", under="ignore"):
+            squares = self.unit * self.unit
+        squares[self.exact] = 0.0
+        return squares
+
+    @cached_property
+    def residual_sd(self) -> Floats:
+        with np.errstate(all="ignore"):
+            sigma = self.unit / np.sqrt(self.df_resid)
+        sigma[self.exact] = 0.0
+        sigma[self.having(results.NO_RESIDUAL_DF)] = np.nan
+        return sigma
+
+    @property
+    def cost_of_a_direction(self) -> float:
+        """Roughly the nanoseconds to apply one direction of a hypothesis to a response."""
+        p, own = len(self.effects), (len(self.factorisation.factors.kept) - 1) / max(self.count, 1)
+        triangles = (self.factorisation.updates.entries.size > 0) + (self.meat is not None)
+        return 0.5 + p * (0.1 + p * (0.03 * triangles + 0.3 * own))
+
+    def for_kernels(self, robust: bool = False) -> Fits:
+        parts, roots = self.factorisation, self.meat.roots if robust and self.meat else NO_TRIANGLES
+        factors = parts.factors, parts.factor_of, parts.updates.entries, parts.updates.slots
+        return Fits(
+            self.mean, self.effects, self.unit, *factors, roots.entries, roots.slots, parts.lone
+        )
+
+    def take(self, index: Ints) -> "Stats":
+        """Select responses."""
+        return Stats(
+            pick(self.n, index),
+            self.mean[index],
+            np.take(self.effects, index, axis=1),
+            self.unit[index],
+            self.status[index],
+            self.factorisation.take(index),
+            self.checksum[index] if self.checksum.size else self.checksum,
+            self.refined.take(index),
+            self.variances and self.variances.take(index),
+        )
+
+
+def concatenate(parts: Sequence[Stats]) -> Stats:
+    """Join batches of one model."""
+    if len(parts) == 1:
+        return parts[0]
+    counts, first = [part.count for part in parts], parts[0]
+    same_n = all(part.n.size == 1 and part.n[0] == first.n[0] for part in parts)
+    variances: list[Any] = [part.variances for part in parts]
+    return Stats(
+        first.n if same_n else np.concatenate([np.broadcast_to(x.n, x.count) for x in parts]),
+        np.concatenate([part.mean for part in parts]),
+        np.concatenate([part.effects for part in parts], axis=1),
+        np.concatenate([part.unit for part in parts]),
+        np.concatenate([part.status for part in parts]),
+        Factorisation.join([part.factorisation for part in parts], counts),
+        np.concatenate([part.checksum for part in parts]),
+        ForSome.join([part.refined for part in parts], counts),
+        first.variances and first.variances.join(variances, counts),
+    )

@@ -1,0 +1,92 @@
+"""What a fit stores of its errors' variances, beyond the residual norm.
+
+Each kind selects and joins itself. ``model.inference.covariance`` makes tests from them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastanova.design.data.sample import Sample
+from fastanova.kernels.fit.shared_design import Basis
+from fastanova.kernels.simd.arrays import Floats, Ints
+from fastanova.model.fitting.storage import ForSome, pick
+from fastanova.runtime.caching import cached_property
+
+
+class Moderation(NamedTuple):
+    """The errors' posterior standard deviation and its df, then the prior's."""
+
+    sigma: Floats
+    df: Floats
+    prior_sigma: Floats
+    prior_df: float
+
+    def take(self, index: Ints) -> "Moderation":
+        parts = self.sigma[index], pick(self.df, index), pick(self.prior_sigma, index)
+        return Moderation(*parts, self.prior_df)
+
+    @staticmethod
+    def join(parts: Sequence["Moderation"], counts: Sequence[int]) -> "Moderation":
+        if len({part.prior_df for part in parts}) > 1:
+            raise ValueError(
+                "fits that were moderated apart have different priors, and cannot join"
+            )
+        sigma, df, prior_sigma = (
+            np.concatenate(
+                [np.broadcast_to(x[k], count) for x, count in zip(parts, counts, strict=True)]
+            )
+            for k in range(3)
+        )
+        return Moderation(sigma, df, prior_sigma, parts[0].prior_df)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """What stands in for some responses' robust covariances: ``sample.y`` is a copy of them.
+
+    ``refits`` has, once there are any, the copy's columns that were fitted again, and their stats.
+    """
+
+    sample: Sample
+    basis: Basis
+    cov: str
+    refits: list[tuple[Ints, Any]] = field(default_factory=list)
+
+    def of(self, responses: Floats) -> "Deferred | None":
+        """The same for other (m, rows) responses, if there are any."""
+        sample = replace(self.sample, y=responses.T)
+        return Deferred(sample, self.basis, self.cov) if len(responses) else None
+
+
+@dataclass(frozen=True)
+class Meat:
+    """The lower ``roots`` of the effects' robust covariances, over the residual norm.
+
+    A response without a root is ``deferred``: only the directions that a test needs are computed.
+    """
+
+    roots: ForSome
+    deferred: Deferred | None = None
+
+    @cached_property
+    def copy_of(self) -> Ints:
+        """Each response's column in the deferred copy, or -1."""
+        copied = self.roots.slots < 0
+        return np.where(copied, np.cumsum(copied, dtype=np.int64) - 1, -1)
+
+    def take(self, index: Ints) -> "Meat":
+        if self.deferred is None:
+            return Meat(self.roots.take(index))
+        columns = self.copy_of[index]
+        copy = self.deferred.sample.y.T[columns[columns >= 0]]
+        return Meat(self.roots.take(index), self.deferred.of(copy))
+
+    @staticmethod
+    def join(parts: Sequence["Meat"], counts: Sequence[int]) -> "Meat":
+        roots = ForSome.join([part.roots for part in parts], counts)
+        if not (deferred := [part.deferred for part in parts if part.deferred]):
+            return Meat(roots)
+        return Meat(roots, deferred[0].of(np.concatenate([x.sample.y.T for x in deferred])))

@@ -1,0 +1,1 @@
+"""From a ``FitState`` to sums of squares, standard errors and tests."""

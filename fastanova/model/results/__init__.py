@@ -1,0 +1,1 @@
+"""What users hold: ``Fit``, ``Test`` and ``AnovaTable``, and how they print."""

@@ -1,0 +1,477 @@
+"""``Fit``: one response or a batch, however it was fitted."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanova.kernels.simd.arrays import Floats
+from fastanova.model.checks import diagnostics, prediction
+from fastanova.model.checks.influence import Influence, influence_in_rows
+from fastanova.model.checks.lack_of_fit import against_pure_error
+from fastanova.model.checks.residuals import residuals_of
+from fastanova.model.fitting.status import Status
+from fastanova.model.fitting.variances import Moderation
+from fastanova.model.inference import (
+    contrasts,
+    criteria,
+    marginal_means,
+    sums_of_squares,
+    term_tests,
+)
+from fastanova.model.inference.state import FitState
+from fastanova.model.results import pictures, printing
+from fastanova.model.results.tables import AnovaTable, Test
+from fastanova.report.document import Displayed, Document
+from fastanova.report.frames import long_frame
+from fastanova.runtime.caching import cached_property
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Fit(Displayed):
+    """Linear models of one response or many, from `lm`, `ols`, `ols_stack` or `from_summary`.
+
+    Arrays have the coefficient or term axis first and the response axis last; a lone
+    response has no response axis. They are computed on first use, and are read-only.
+
+    Examples
+    --------
+    >>> fit = fa.lm("cbind(a, b) ~ x", {"x": [1, 2, 3, 4], "a": [1, 3, 2, 5], "b": [8, 5, 4, 1]})
+    >>> fit.coef.round(2)
+    array([[ 0. , 10. ],
+           [ 1.1, -2.2]])
+    >>> float(fit.sel("b").r2.round(3))
+    0.968
+    """
+
+    def __init__(self, state: FitState) -> None:
+        self.state = state
+
+    @property
+    def cov(self) -> str:
+        """The name of the covariance."""
+        return self.state.cov
+
+    def _public(self, values: NDArray[Any]) -> Any:
+        return self.state.axis.public(values)
+
+    @property
+    def coef_names(self) -> list[str]:
+        """The coefficients' names, as R gives them."""
+        return list(self.state.design.coef_names)
+
+    @property
+    def coef(self) -> Any:
+        """The estimates. One that the rows cannot determine is NaN."""
+        return self._public(self.state.coefficients.estimate)
+
+    @property
+    def se(self) -> Any:
+        """The standard errors, by the fit's ``cov``."""
+        return self._public(self.state.coefficients.se)
+
+    @property
+    def t(self) -> Any:
+        """Each coefficient over its standard error."""
+        return self._public(self.state.coefficients.t)
+
+    @property
+    def p(self) -> Any:
+        """The two-sided p-values of `t`."""
+        return self._public(self.state.coefficients.tests.p)
+
+    def confint(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The ``(low, high)`` confidence limits of the coefficients.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> np.round(fit.confint(0.9), 2)
+        array([[-0.61,  0.86],
+               [ 0.55,  1.2 ]])
+        """
+        low, high = self.state.coefficients.interval(level)
+        return self._public(low), self._public(high)
+
+    @property
+    def responses(self) -> Any:
+        """The responses' names or group keys, else their positions."""
+        return self._public(self.state.axis.labels)
+
+    @cached_property
+    def n(self) -> Any:
+        """The number of rows used."""
+        return self._public(self.state.stats.n.astype(np.int64))
+
+    @property
+    def df_model(self) -> Any:
+        """The rank of the design, less one if it spans a constant."""
+        return self._public(self.state.df_model)
+
+    @property
+    def df_resid(self) -> Any:
+        """The rows used, less the rank; after `moderate`, plus the prior's df."""
+        return self._public(self.state.df_error)
+
+    @property
+    def ss_model(self) -> Any:
+        """The regression sum of squares."""
+        return self._public(self.state.model.ss[0])
+
+    @property
+    def ss_resid(self) -> Any:
+        """The residual sum of squares."""
+        return self._public(self.state.stats.ss_resid)
+
+    @property
+    def ss_total(self) -> Any:
+        """The sum of squares about the mean if the design spans a constant, else about zero."""
+        return self._public(self.state.ss_total)
+
+    @property
+    def sigma2(self) -> Any:
+        """The residual mean square, which estimates the error variance; see also `moderate`."""
+        return self._public(self.state.sigma2)
+
+    @property
+    def _moderation(self) -> Moderation:
+        if self.state.stats.moderation is None:
+            raise AttributeError("only the result of fastanova.moderate has a prior")
+        return self.state.stats.moderation
+
+    @property
+    def df_prior(self) -> float:
+        """After `moderate`, the df of the prior variance."""
+        return self._moderation.prior_df
+
+    @property
+    def s2_prior(self) -> Any:
+        """After `moderate`, the prior variance: one number, or with a trend one a response."""
+        variance = np.square(self._moderation.prior_sigma)
+        return variance[0] if variance.size == 1 else self._public(variance)
+
+    @property
+    def r2(self) -> Any:
+        """`ss_model` over `ss_total`."""
+        return self._public(self.state.r2)
+
+    @property
+    def adj_r2(self) -> Any:
+        """R² adjusted for the number of columns."""
+        return self._public(self.state.adj_r2)
+
+    @property
+    def loglik(self) -> Any:
+        """The normal log-likelihood at its maximum."""
+        return self._public(self.state.loglik)
+
+    @property
+    def aic(self) -> Any:
+        """Akaike's criterion. As in R, the variance counts as a parameter."""
+        return self._public(criteria.aic(self.state.loglik, self.state.stats.rank))
+
+    @property
+    def bic(self) -> Any:
+        """Schwarz's criterion. As in R, the variance counts as a parameter."""
+        return self._public(
+            criteria.bic(self.state.loglik, self.state.stats.rank, self.state.stats.n)
+        )
+
+    @property
+    def status(self) -> Any:
+        """The `Status` flags of each response; 0 is fine."""
+        status = self.state.stats.status
+        return Status(int(status[0])) if self.state.axis.single else self._public(status)
+
+    @cached_property
+    def overall(self) -> Test:
+        """The F test of the whole model against a constant, or against zero (see `ss_total`)."""
+        return Test(term_tests.overall(self.state))
+
+    def test(self, term: Any, rhs: Any = 0.0) -> Test:
+        """A term's type II test, or the F test of a linear hypothesis about the coefficients.
+
+        Parameters
+        ----------
+        term
+            A term's name: it is adjusted for every term that does not contain it. Or equations,
+            such as ``"groupB - groupC = 0"``, in a list or separated by commas. Or a matrix L,
+            with a column for each coefficient, to test ``L @ coef = rhs``.
+        rhs
+            With a matrix, one value for all its rows or one for each.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> test = fit.test("gc - gb = 0")
+        >>> float(test.estimate), float(test.p.round(3))
+        (3.5, 0.039)
+        """
+        if not contrasts.names_a_term(self.state.design, term):
+            return Test(contrasts.test_hypothesis(self.state, term, rhs))
+        if np.any(rhs):
+            raise ValueError(f"rhs= goes with a matrix; write an equation such as '{term} = 1'")
+        return Test(term_tests.type_two(self.state, self.state.design.find(term)))
+
+    def anova(self, type: int | str = 1) -> AnovaTable:
+        """The table of every term.
+
+        Parameters
+        ----------
+        type
+            1 adjusts a term for those before it, as R's ``anova`` does; 2 for those that do
+            not contain it; 3 for all the others, with factors coded to sum to zero.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fit.anova(type=2).p.round(3)
+        array([0.017])
+        """
+        return AnovaTable(term_tests.table(self.state, sums_of_squares.of_type(type)))
+
+    def tukey(self, term: str, level: float = 0.95) -> "pd.DataFrame":
+        """All the pairwise differences of a factor's marginal means, by Tukey's method.
+
+        Other factors, and numeric predictors of two values, are averaged over their levels
+        equally. Other predictors are at their means. ``p_adjusted`` and the intervals hold for all
+        of one response's pairs together.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fit.tukey("g")[["contrast", "estimate", "p_adjusted"]].round(3)
+          contrast  estimate  p_adjusted
+        0      b-a       3.0       0.113
+        1      c-a       6.5       0.015
+        2      c-b       3.5       0.078
+        """
+        return marginal_means.tukey(self.state, term, level)
+
+    def lack_of_fit(self) -> Test:
+        """Test the model against the means of the rows that have equal predictors.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 1, 2, 2, 3, 3], [1.0, 1.2, 3.9, 4.1, 9.1, 8.9])
+        >>> float(fit.lack_of_fit().p.round(3))
+        0.003
+        """
+        return Test(against_pure_error(self.state))
+
+    def predict(
+        self, new: Any, interval: str | None = None, level: float = 0.95, *, weights: Any = None
+    ) -> Any:
+        """The means at new rows, as (rows,) or (rows, responses); with an interval, a
+        `Prediction` of ``(fit, low, high)``.
+
+        Parameters
+        ----------
+        new
+            A table with the formula's columns, or an array like the ``X`` that was fitted.
+        interval
+            ``"confidence"`` for the mean, or ``"prediction"`` for a new observation.
+        level
+            The interval's.
+        weights
+            For predictions from a weighted fit, the new rows' weights. By default they are
+            read from the column that the fit's were.
+
+        Examples
+        --------
+        >>> fit = fa.lm("y ~ g", {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]})
+        >>> fit.predict({"g": ["a", "c"]}).round(2)
+        array([1.5, 8. ])
+        """
+        return prediction.predict(self.state, new, interval, level, weights)
+
+    def influence(self) -> Influence:
+        """Each row's leverage, residuals in standard errors and Cook's distance, like `fitted`.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.influence().cooks_distance.round(2)
+        array([0.35, 0.1 , 0.06, 0.47, 1.12])
+        """
+        return Influence._make(map(self._arranged, influence_in_rows(self.state.rows)))
+
+    def diagnostics(self) -> "pd.DataFrame":
+        """A row for each response, with tests of linearity (RESET), equal variance
+        (Breusch-Pagan) and normality (Jarque-Bera), and Durbin and Watson's statistic.
+
+        Examples
+        --------
+        >>> x = np.arange(20.0)
+        >>> bool(fa.ols(x, np.exp(x / 5)).diagnostics().reset_p[0] < 0.001)
+        True
+        """
+        return diagnostics.tests(self.state)
+
+    def plot(self, kind: str = "fit", ax: Any = None, **options: Any) -> Any:
+        """Draw one response's fit, and return the axes.
+
+        Parameters
+        ----------
+        kind
+            ``"fit"``, with its confidence and prediction bands; the ``"decomposition"`` of its
+            sums of squares, or that as the ``"variance"`` changes; ``"observed"`` against
+            fitted values; or the four panels of ``"residuals"``.
+        ax
+            The matplotlib axes to draw on, one for each panel.
+        **options
+            ``"fit"`` takes ``x``, the predictor to draw, and ``level``. ``"variance"`` takes
+            ``sigma2``, the values to show side by side in place of a slider.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.plot("observed").get_xlabel()
+        'fitted value'
+        """
+        return pictures.plot(self.state, kind, ax, options)
+
+    def _by_row(self, as_fitted: bool) -> Floats:
+        return self._arranged(residuals_of(self.state.rows, as_fitted))
+
+    def _arranged(self, values: Floats) -> Floats:
+        values = self.state.rows.arranged(values)
+        return values[:, 0] if self.state.axis.single and values.ndim == 2 else values
+
+    def fitted(self) -> Floats:
+        """The fitted values, a row for each row of the input; NaN where a value was missing.
+
+        With ``by=`` the groups share one column, in the input's order, and a selection
+        has only its own groups' rows.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.fitted().round(2)
+        array([1.  , 2.03, 3.06, 4.09, 5.12])
+        """
+        return self._by_row(as_fitted=True)
+
+    def residuals(self) -> Floats:
+        """The response less `fitted`, not weighted.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.residuals().round(2)
+        array([ 0.1 , -0.13,  0.14, -0.29,  0.18])
+        """
+        return self._by_row(as_fitted=False)
+
+    def summary(self) -> Document:
+        """What R's ``summary`` prints; for a batch, an overview. See `Document.format`.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> "Adjusted R-squared" in str(fit.summary())
+        True
+        """
+        return (
+            printing.summary(self.state)
+            if self.state.axis.count == 1
+            else printing.overview(self.state)
+        )
+
+    def tidy(self, level: float | None = None) -> "pd.DataFrame":
+        """A row for each response and coefficient, with confidence limits if given a level.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.8, 5.3])
+        >>> fit.tidy()[["term", "estimate", "p_value"]].round(3)
+                  term  estimate  p_value
+        0  (Intercept)     -0.03    0.910
+        1           x1      1.03    0.001
+        """
+        found = self.state.coefficients
+        columns = {
+            "estimate": found.estimate,
+            "std_error": found.se,
+            "statistic": found.t,
+            "p_value": found.tests.p,
+            "neg_log10_p": found.tests.neg_log10_p,
+        }
+        if level is not None:
+            columns["conf_low"], columns["conf_high"] = found.interval(level)
+        return long_frame(self.state.axis.labels, self.state.design.coef_names, columns)
+
+    def glance(self) -> "pd.DataFrame":
+        """A row for each response, with its overall test.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4], [[1, 8], [3, 5], [2, 4], [5, 1]])
+        >>> fit.glance()[["response", "n", "r2"]].round(2)
+           response  n    r2
+        0         0  4  0.69
+        1         1  4  0.97
+        """
+        before = (
+            "n",
+            "df_model",
+            "df_resid",
+            "ss_model",
+            "ss_resid",
+            "ss_total",
+            "sigma2",
+            "r2",
+            "adj_r2",
+        )
+        columns = {name: getattr(self, name) for name in before}
+        columns |= {
+            "statistic": self.overall.F,
+            "p_value": self.overall.p,
+            "neg_log10_p": self.overall.neg_log10_p,
+        }
+        columns |= {
+            "loglik": self.loglik,
+            "aic": self.aic,
+            "bic": self.bic,
+            "status": self.state.stats.status,
+        }
+        return long_frame(self.state.axis.labels, None, columns)
+
+    def __len__(self) -> int:
+        return self.state.axis.count
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return iter([self]) if self.state.axis.single else (self[j] for j in range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Fit":
+        """Select responses by position, slice, mask or list of positions."""
+        return Fit(self.state.select(key))
+
+    def sel(self, label: Any) -> "Fit":
+        """Select a response by its name or group key, or several by a list of them.
+
+        Examples
+        --------
+        >>> fit = fa.ols([1, 2, 3, 4], {"up": [1, 3, 2, 5], "down": [8, 5, 4, 1]})
+        >>> fit.sel("down").coef.round(1)
+        array([10. , -2.2])
+        """
+        position = self.state.axis.find(label)
+        return self if self.state.axis.single else self[position]
+
+    def _document(self) -> Document:
+        return (
+            printing.coefficients(self.state)
+            if self.state.axis.count == 1
+            else printing.overview(self.state)
+        )
+
+
+def state_of(fit: Any, function: str) -> FitState:
+    """For a function that users give a fit."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"{function} takes a Fit, not {type(fit).__name__}")
+    return fit.state

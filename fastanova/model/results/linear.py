@@ -1,0 +1,140 @@
+"""The ways to fit a linear model, and to moderate a fit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastanova.design.arguments import as_flag
+from fastanova.design.data import gate
+from fastanova.model.fitting.distributed import fit_anywhere
+from fastanova.model.fitting.rows import Rows
+from fastanova.model.fitting.status import warn_of
+from fastanova.model.inference.axis import Axis
+from fastanova.model.inference.cautions import lone_row_note
+from fastanova.model.inference.moderation import moderated
+from fastanova.model.inference.state import FitState
+from fastanova.model.results.fit import Fit, state_of
+
+
+def _fit(request: gate.Request, cov: str) -> Fit:
+    stats = fit_anywhere(request.sample, cov)
+    warn_of(stats.status, lone_row_note(stats))
+    axis = Axis(stats.count, request.labels, request.single)
+    return Fit(FitState(request.design, stats, axis, Rows(request.sample, stats), cov))
+
+
+def lm(
+    formula: str,
+    data: Any,
+    *,
+    y: Any = None,
+    weights: Any = None,
+    reference: Mapping[str, Any] | None = None,
+    by: str | Sequence[str] | None = None,
+    cov: str = "classical",
+) -> Fit:
+    """Fit a formula to one response or many, as R's ``lm`` does.
+
+    Parameters
+    ----------
+    formula
+        R's syntax, such as ``"y ~ x + g"``, ``"cbind(a, b) ~ x"``, or ``"~ x + g"`` with ``y``.
+    data
+        A pandas, Polars or Arrow table, or a dict of columns.
+    y
+        The responses, if the formula has none: an array (rows,) or (rows, responses), or a
+        frame. An array is read in place. Each response uses its own observed rows.
+    weights
+        A column's name, one weight a row, or one a cell of ``y``. A zero drops the row.
+    reference
+        The first level of some factors, as in ``{"group": "control"}``.
+    by
+        A column's name, or several: fit each group of rows, as if it were a response.
+    cov
+        ``"classical"``, or ``"HC0"`` to ``"HC3"`` for errors of unequal variance.
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "g": list("ababab"), "y": [1.1, 3.2, 2.8, 5.1, 5.2, 6.9]}
+    >>> fit = fa.lm("y ~ x + g", data)
+    >>> dict(zip(fit.coef_names, fit.coef.round(2).tolist()))
+    {'(Intercept)': 0.11, 'x': 0.98, 'gb': 1.06}
+    """
+    return _fit(gate.from_formula(formula, data, y, weights, reference, by), cov)
+
+
+def ols(
+    X: Any, Y: Any, intercept: bool = True, *, weights: Any = None, cov: str = "classical"
+) -> Fit:
+    """Regress one response or many on the columns of ``X``, a term a column.
+
+    Parameters
+    ----------
+    X
+        (rows,) or (rows, columns). The terms are x1, x2, ..., or a frame's column names.
+    Y
+        (rows,) or (rows, responses), in any memory order and real type. It is read in place.
+    intercept
+        Whether to add a column of ones.
+    weights, cov
+        As in `lm`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> fit = fa.ols(rng.normal(size=(50, 2)), rng.normal(size=(50, 10_000)))
+    >>> fit.anova().p.shape
+    (2, 10000)
+    """
+    return _fit(gate.from_arrays(X, Y, intercept, weights), cov)
+
+
+def ols_stack(
+    X: Any, y: Any, intercept: bool = True, *, weights: Any = None, cov: str = "classical"
+) -> Fit:
+    """Fit a different design for each replicate. Replicates come first, as in NumPy's stacks.
+
+    Parameters
+    ----------
+    X
+        (replicates, rows, columns), or (replicates, rows) for one predictor.
+    y
+        (replicates, rows).
+    intercept
+        Whether to add a column of ones.
+    weights
+        One weight a row, or one a cell of ``y``.
+    cov
+        As in `lm`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> fa.ols_stack(rng.normal(size=(1000, 30, 2)), rng.normal(size=(1000, 30))).coef.shape
+    (3, 1000)
+    """
+    return _fit(gate.from_stack(X, y, intercept, weights), cov)
+
+
+def moderate(fit: Fit, trend: bool = False) -> Fit:
+    """Shrink each response's variance towards the batch's, as limma's ``eBayes`` does.
+
+    The new fit's ``sigma2`` is the posterior variance, and its ``df_resid`` has the prior's
+    added. Its standard errors and tests use them. It also has ``df_prior`` and ``s2_prior``.
+
+    Parameters
+    ----------
+    fit
+        A classical fit of many responses that are on one scale, such as log intensities.
+    trend
+        Whether the prior variance follows each response's plain mean, which ignores weights.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> Y = rng.normal(size=(6, 50_000)) / np.sqrt(rng.chisquare(8, 50_000) / 8)
+    >>> fit = fa.moderate(fa.lm("~ g", {"g": list("aaabbb")}, y=Y))
+    >>> round(fit.df_prior), round(fit.df_resid[0])
+    (8, 12)
+    """
+    state = state_of(fit, "moderate")
+    return Fit(moderated(state, as_flag(trend, "trend")))
