@@ -89,8 +89,7 @@ class Selection(Displayed):
         inexact = status & (CONSTANT | PERFECT_FIT | NO_RESIDUAL_DF) == 0
         with quiet():
             if name in ("r2", "adj_r2"):
-                explained = picked(scores.explained)
-                r2 = np.where(status & CONSTANT, np.nan, explained / (explained + inexact))
+                r2 = criteria.explained_share(picked(scores.explained), inexact, status)
                 df_model = rank - picked(scores.centred)
                 return r2 if name == "r2" else criteria.adjusted_r2(r2, df_model, n - rank)
             if name == "cp":

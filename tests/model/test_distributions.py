@@ -8,6 +8,7 @@ from twins import close
 
 import fastanova as fa
 from fastanova.model.inference.distributions import critical_f, upper_tail
+from fastanova.model.inference.ftests import FTests
 from fastanova.model.inference.multiplicity import stable_order
 
 
@@ -89,3 +90,14 @@ def test_adjustments_equal_their_definitions(p):
 def test_values_that_differ_in_their_last_bits_are_ordered(steps, base):
     values = base + np.array(steps, dtype=float) * np.spacing(base)
     assert np.array_equal(stable_order(values), np.argsort(values, kind="stable"))
+
+
+@pytest.mark.parametrize("count", [0, 3, 4000])
+@pytest.mark.parametrize("by_response", [False, True])
+def test_each_test_may_have_its_own_denominator_df(rng, count, by_response):
+    df, df_resid = np.array([[1], [4]]), rng.uniform(2, 40, (2, count if by_response else 1))
+    F = rng.chisquare(2, (2, count))
+    tests = FTests(F * df / df_resid, df, df_resid)
+    close(tests.F, F)
+    close(tests.p, stats.f.sf(F, df, df_resid))
+    close(tests.row(1).neg_log10_p[0], -np.log10(stats.f.sf(F[1], 4, df_resid[1])), atol=1e-13)

@@ -10,7 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanova.kernels.fit.results import ALIASED, CONSTANT, NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
+from fastanova.kernels.fit.results import (
+    ALIASED,
+    CONSTANT,
+    NO_RESIDUAL_DF,
+    NON_FINITE,
+    PERFECT_FIT,
+    is_constant,
+)
 from fastanova.kernels.linalg.factorise import inverse_power_of_two
 from fastanova.kernels.linalg.tolerances import EPSILON, EXACT_BELOW
 from fastanova.kernels.simd.arrays import Floats, Ints, Slots, scratch
@@ -153,16 +160,15 @@ def _test(scale: Lanes, welch: bool, work: Work) -> None:
         )
         within, levels = within + square, levels + where(count > 0.0, 1.0, 0.0)
         contrasts = fma(abs(mean - reference), sqrt(count), contrasts)
-        noise = 2.0 * EXACT_BELOW * EPSILON * (origin + mean)
         lonely = where(count == 1.0, 1.0, lonely)
-        no_spread = (count > 1.0) & (square <= noise * noise * count)
+        no_spread = (count > 1.0) & is_constant(sqrt(square), origin + mean, sqrt(count))
         flat += where(no_spread, 1.0, 0.0)
         store(where(no_spread, 0.0, square), groups, g, _SQUARE)
 
-    # The rule of ``triangular.rounding_level``, for a constant and for treatment coding.
     mean = origin + centre
     norm = sqrt(fma(mean * mean, n, between + within))
-    constant = sqrt(between + within) <= EXACT_BELOW * EPSILON * fma(abs(mean), sqrt(n), norm)
+    constant = is_constant(sqrt(between + within), mean, sqrt(n))
+    # ``triangular.rounding_level``, for treatment coding.
     level = EXACT_BELOW * EPSILON * (fma(abs(origin + reference), sqrt(n), norm) + contrasts)
     perfect, no_df = sqrt(within) <= level, n == levels
     ratio = where(perfect, where(sqrt(between) > level, np.inf, np.nan), between / within)

@@ -38,13 +38,13 @@ from fastanova.kernels.fit.results import (
     in_range,
 )
 from fastanova.kernels.fit.shared_design import Basis
+from fastanova.kernels.linalg.cholesky import factor_full_rank, leverages, solve_transposed
 from fastanova.kernels.linalg.factorise import rank_of
 from fastanova.kernels.linalg.gram import (
     add_gram,
     add_moments,
     combine,
     dot,
-    factor_and_invert,
     reset,
     scatter,
 )
@@ -135,7 +135,7 @@ def _solve(
     if identity:
         reset(inverse, 1.0)
     else:
-        sound &= factor_and_invert(gram, p, vectors[_SIZE], inverse) < LOSS_LIMIT
+        sound &= factor_full_rank(gram, p, vectors[_SIZE], inverse) < LOSS_LIMIT
 
     for a in range(p):
         store(dot(inverse[a], vectors[_MOMENT], a + 1), vectors, _EFFECT, a)
@@ -147,11 +147,9 @@ def _solve(
             spanned = fma(part, part, spanned)
         sound &= spanned < (1.0 - _FAR_FROM_CONSTANT) * load(totals, WEIGHT)
     error_size = load(totals, SQUARE)
+    solve_transposed(inverse, p, vectors[_EFFECT], vectors[_COEF])
     for b in range(p):
-        coef = splat(0.0)
-        for a in range(b, p):
-            coef = fma(load(inverse, a, b), load(vectors, _EFFECT, a), coef)
-        store(coef, vectors, _COEF, b)
+        coef = load(vectors, _COEF, b)
         error_size = fma(coef * coef, load(vectors, _SIZE, b), error_size)
     return sound, load(totals, SQUARE) - dot(vectors[_EFFECT], vectors[_EFFECT], p), error_size
 
@@ -212,22 +210,14 @@ def _inflate_own(
     """Inflate the values by each lane's own leverages. Returns the least of 1 - leverage."""
     least, n = splat(1.0), load(work.totals, COUNT)
     for i in range(0, count, 4):
-        s0 = s1 = s2 = s3 = splat(0.0)
-        for a in range(p if cov >= 2 else 0):
-            q = combine(x, offset + i, work.inverse[a], a + 1)
-            s0, s1 = fma(q[0], q[0], s0), fma(q[1], q[1], s1)
-            s2, s3 = fma(q[2], q[2], s2), fma(q[3], q[3], s3)
-        squares = s0, s1, s2, s3
+        squares = leverages(x, offset + i, work.inverse, p if cov >= 2 else 0)
         for k in range(4):
-            slack, score = (
-                fma(-load(panels.weights, i + k), squares[k], 1.0),
-                load(panels.values, i + k),
-            )
+            slack = fma(-load(panels.weights, i + k), squares[k], 1.0)
             least = min(least, slack)
             factor = inflation(cov, slack, n, rank)
             if basis.inflation.size:  # so that a complete response ignores its neighbours
                 factor = where(complete, basis.inflation[offset + i + k], factor)
-            store(score * factor, panels.values, i + k)
+            store(load(panels.values, i + k) * factor, panels.values, i + k)
     return least
 
 
@@ -241,7 +231,7 @@ def _factor_meat(basis: Basis, p: int, ss_resid: Lanes, work: Work) -> Lanes:
         if not basis.kept[a]:
             store(load(sizes, a), meat, a, a)
         store(max(load(meat, a, a), load(sizes, a)), sizes, a)
-    sound = factor_and_invert(meat, p, sizes, work.meat_inverse) < MEAT_LOSS_LIMIT
+    sound = factor_full_rank(meat, p, sizes, work.meat_inverse) < MEAT_LOSS_LIMIT
     sound &= in_range(typical * load(work.totals, WEIGHT))  # the scores have the weights squared
     scale = 1.0 / sqrt(ss_resid)
     for a in range(p - 1, -1, -1):

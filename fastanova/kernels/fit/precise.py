@@ -17,6 +17,7 @@ from fastanova.kernels.fit.results import (
     NON_FINITE,
     PERFECT_FIT,
     Results,
+    is_constant,
 )
 from fastanova.kernels.linalg.factorise import (
     Factor,
@@ -34,7 +35,7 @@ from fastanova.kernels.linalg.factorise import (
 )
 from fastanova.kernels.linalg.orthonormal import fill_basis, invert
 from fastanova.kernels.linalg.sandwich import inflation
-from fastanova.kernels.linalg.tolerances import EPSILON, EXACT_BELOW, UNIT_LEVERAGE_SLACK
+from fastanova.kernels.linalg.tolerances import EXACT_BELOW, UNIT_LEVERAGE_SLACK
 from fastanova.kernels.linalg.triangular import back_solve, forward_solve, rounding_level
 from fastanova.kernels.simd.arrays import Floats, Ints, padded, scratch
 from fastanova.kernels.simd.compiling import helper, kernel, pair
@@ -161,7 +162,7 @@ def solve_response(
     mean = shift + average[0]
     norm = sqrt(square[0] + shift * (2.0 * total[0] + shift * total_weight[0]))
     spread = root(minus_product(square, total, average))[0] if centred else norm
-    constant = spread <= EXACT_BELOW * EPSILON * (norm + abs(mean) * factor.norms[p])
+    constant = is_constant(spread, mean, factor.norms[p])
 
     forward_solve(factor.upper, factor.kept, p, effects)
     residual = root(plus(square, negated(inner(effects, effects, p))))[0]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanova.kernels.linalg.tolerances import NEAR_ROUNDING
+from fastanova.kernels.linalg.tolerances import EPSILON, EXACT_BELOW, NEAR_ROUNDING
 from fastanova.kernels.simd.arrays import Floats, Slots
 from fastanova.kernels.simd.compiling import inlined
 from fastanova.kernels.simd.lanes import Lanes
@@ -49,6 +49,16 @@ def new_results(count: int, p: int, empty: Callable[..., NDArray[Any]] = np.empt
 def in_range(square: Lanes) -> Lanes:
     """Whether a sum of squares is safe from overflow and underflow."""
     return (square > _SMALLEST_SQUARE) & (square < _LARGEST_SQUARE)
+
+
+@inlined
+def is_constant(spread: Any, mean: Any, root_weight: Any) -> Any:
+    """Whether values vary only by rounding, given their norm about their mean.
+
+    This is ``triangular.rounding_level`` for a design of one constant column, where both the norm
+    of the values and that of their fit are ``mean * root_weight``. It takes numbers or lanes.
+    """
+    return spread <= 2.0 * EXACT_BELOW * EPSILON * abs(mean) * root_weight
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Small Gram matrices G = X'WX and their Cholesky factors G = LL', in float64, one in each lane.
+"""Small Gram matrices G = X'WX and moments X'Wy, in float64, one in each lane.
 
 A design ``x`` is (columns, rows) if the lanes share it, else (columns, rows, LANES). Its columns
 are padded to a multiple of four. Only the lower triangle of a matrix is used.
@@ -6,7 +6,7 @@ are padded to a multiple of four. Only the lower triangle of a matrix is used.
 
 from fastanova.kernels.simd.arrays import Floats, Ints, padded
 from fastanova.kernels.simd.compiling import helper, inlined
-from fastanova.kernels.simd.lanes import LANES, Lanes, cell, fma, lane, load, splat, sqrt, store
+from fastanova.kernels.simd.lanes import LANES, Lanes, cell, fma, lane, load, splat, store
 
 Quad = tuple[Lanes, Lanes, Lanes, Lanes]
 
@@ -142,31 +142,3 @@ def reset(matrix: Floats, diagonal: float) -> None:
     for a in range(matrix.shape[0]):
         for b in range(matrix.shape[1]):
             store(diagonal if a == b else 0.0, matrix, a, b)
-
-
-@helper
-def factor_and_invert(gram: Floats, p: int, sizes: Floats, inverse: Floats) -> Lanes:
-    """Overwrite a Gram matrix with its Cholesky factor L, and fill the inverse of L.
-
-    Returns the factor by which errors grow, where those of row and column a are in
-    proportion to the root of ``sizes[a]``. It is NaN if the matrix is not positive.
-    """
-    for a in range(p):
-        for b in range(a):
-            store((load(gram, a, b) - dot(gram[a], gram[b], b)) * load(inverse, b, b), gram, a, b)
-        pivot = sqrt(load(gram, a, a) - dot(gram[a], gram[a], a))
-        store(pivot, gram, a, a)
-        store(1.0 / pivot, inverse, a, a)
-    worst = unordered = splat(0.0)
-    for b in range(p):
-        square = load(inverse, b, b) * load(inverse, b, b)
-        for a in range(b + 1, p):
-            total = splat(0.0)
-            for k in range(b, a):
-                total = fma(load(gram, a, k), load(inverse, k, b), total)
-            value = -total * load(inverse, a, a)
-            store(value, inverse, a, b)
-            square = fma(value, value, square)
-        growth = square * load(sizes, b)
-        worst, unordered = max(worst, growth), fma(0.0, growth, unordered)
-    return worst + unordered

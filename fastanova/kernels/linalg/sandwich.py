@@ -5,7 +5,8 @@ V = D' diag(c e²) D, where e are the residuals and c is their ``inflation``. ``
 sums V, and their Wald statistic is v' V⁻¹ v.
 """
 
-from fastanova.kernels.linalg.gram import dot, factor_and_invert
+from fastanova.kernels.linalg.cholesky import factor_full_rank
+from fastanova.kernels.linalg.gram import dot
 from fastanova.kernels.simd.arrays import Floats
 from fastanova.kernels.simd.compiling import inlined
 from fastanova.kernels.simd.lanes import Lanes, fma, splat
@@ -25,8 +26,8 @@ def inflation(cov: int, slack: Lanes, n: Lanes, rank: int) -> Lanes:
 def wald_statistic(
     covariance: Floats, values: Floats, count: int, sizes: Floats, inverse: Floats
 ) -> tuple[Lanes, Lanes]:
-    """Returns the statistic, and how far errors grow in it, as `factor_and_invert` does."""
-    growth, total = factor_and_invert(covariance, count, sizes, inverse), splat(0.0)
+    """Returns the statistic, and how far errors grow in it, as `factor_full_rank` does."""
+    growth, total = factor_full_rank(covariance, count, sizes, inverse), splat(0.0)
     for a in range(count):
         whitened = dot(inverse[a], values, a + 1)
         total = fma(whitened, whitened, total)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanova.kernels.fit.results import CLASSICAL
+from fastanova.kernels.linalg.cholesky import factor_and_invert, leverages, solve_transposed
 from fastanova.kernels.linalg.gram import add_gram, add_moments, combine, dot, reset
 from fastanova.kernels.linalg.sandwich import inflation
 from fastanova.kernels.linalg.tolerances import (
@@ -41,7 +42,7 @@ from fastanova.kernels.special.draws import GENERATORS, fill_tails
 
 PAIRS, RESIDUAL, WILD, JACKKNIFE = range(4)
 # The rows of ``Work.vectors``, and of ``Work.totals``.
-_MOMENT, _EFFECT, _MODEL, _LOST, _VARIANCE, _UNKNOWN = range(6)
+_MOMENT, _EFFECT, _COEF, _MODEL, _LOST, _SCORE, _VARIANCE, _UNKNOWN = range(8)
 _COUNT, _RANK, _SQUARE = range(3)
 
 
@@ -80,7 +81,7 @@ class Work(NamedTuple):
     rows: Floats
     vectors: Floats
     totals: Floats
-    whitened: Floats
+    directions: Floats
     panels: Floats
     products: Floats
 
@@ -99,7 +100,7 @@ def new_work(scheme: Scheme, p: int, packed: int) -> Work:
         scratch(p + 1, p, LANES),
         scratch(_UNKNOWN + 1, size, LANES),
         scratch(_SQUARE + 1, LANES),
-        scratch(p, 4, LANES),
+        scratch(p, p, LANES),
         scratch(2 * (packed > 0), rows, EXACT_WIDE),
         scratch(p + 1, padded(packed, TALL), EXACT_WIDE),
     )
@@ -180,10 +181,7 @@ def _fill_values(
 
 @helper
 def _factor(scheme: Scheme, bases: Bases, slot: int, work: Work) -> None:
-    """Factor each resample's Gram matrix as L L', and put the coefficients' rows in its basis.
-
-    A lost pivot counts as 1, which makes its row of the inverse a direction that no row has.
-    """
+    """Factor each resample's Gram matrix as L L', and put the coefficients' rows in its basis."""
     p, rows, gram, inverse = bases.kept.shape[1], scheme.unit_of.size, work.gram, work.inverse
     reweighted = scheme.kind in (PAIRS, JACKKNIFE)
     reset(gram, 0.0)
@@ -191,25 +189,16 @@ def _factor(scheme: Scheme, bases: Bases, slot: int, work: Work) -> None:
         store(1.0 * bases.kept[slot, a], gram, a, a)
     if reweighted:
         add_gram(bases.vectors[slot], p, 0, work.every_row, rows, work.weights, gram)
+        factor_and_invert(gram, p, LOST_PIVOT, inverse)
+    else:
+        reset(inverse, 1.0)
     count, rank, lost = splat(0.0), splat(0.0), work.vectors[_LOST]
     for i in range(rows):
         if bases.roots[slot, i] > 0.0:
             count += load(work.weights, i)
     for a in range(p):
-        coupled = a if reweighted else 0  # otherwise the matrices stay diagonal
-        for b in range(coupled):
-            entry = (load(gram, a, b) - dot(gram[a], gram[b], b)) * load(inverse, b, b)
-            store(where(load(lost, b) > 0.0, 0.0, entry), gram, a, b)
-        pivot = load(gram, a, a) - dot(gram[a], gram[a], a)
-        store(where(pivot > LOST_PIVOT, 0.0, 1.0), lost, a)
-        store(where(pivot > LOST_PIVOT, sqrt(pivot), 0.0), gram, a, a)
-        store(where(pivot > LOST_PIVOT, 1.0 / load(gram, a, a), 1.0), inverse, a, a)
+        store(where(load(gram, a, a) > 0.0, 0.0, 1.0), lost, a)
         rank += 1.0 - load(lost, a)
-        for b in range(coupled):
-            total = splat(0.0)
-            for k in range(b, a):
-                total = fma(load(gram, a, k), load(inverse, k, b), total)
-            store(-total * load(inverse, a, a), inverse, a, b)
     for a in range(p):
         unknown = ones = splat(0.0)
         for b in range(a, p):
@@ -251,32 +240,26 @@ def _project(fitted: Fitted, j: int, rows: int, work: Work) -> None:
 @helper
 def _sum_sandwich(basis: Floats, cov: int, rows: int, work: Work) -> None:
     """Leave each coefficient's robust variance in ``vectors``."""
-    p, vectors, whitened = work.inverse.shape[0], work.vectors, work.whitened
+    p, vectors, directions = work.inverse.shape[0], work.vectors, work.directions
     count, rank = load(work.totals, _COUNT), load(work.totals, _RANK)
+    solve_transposed(work.inverse, p, vectors[_EFFECT], vectors[_COEF])
     for a in range(p):
+        solve_transposed(work.inverse, p, work.rows[a], directions[a])
         store(0.0, vectors, _VARIANCE, a)
     for i in range(0, rows, 4):
-        for a in range(p):
-            for k, entry in enumerate(combine(basis, i, work.inverse[a], a + 1)):
-                store(entry, whitened, a, k)
+        fitted = combine(basis, i, vectors[_COEF], p)
+        leverage = leverages(basis, i, work.inverse, p)
         for k in range(4):
-            residual, slack, weight = (
-                load(work.values, i + k),
-                splat(1.0),
-                load(work.weights, i + k),
-            )
-            for a in range(p):
-                residual = fma(-load(whitened, a, k), load(vectors, _EFFECT, a), residual)
-                slack = fma(-load(whitened, a, k), load(whitened, a, k), slack)
+            residual, weight = load(work.values, i + k) - fitted[k], load(work.weights, i + k)
+            slack = 1.0 - leverage[k]
             slack = where(slack > 100.0 * UNIT_LEVERAGE_SLACK, slack, np.nan)
             score = weight * residual * residual * inflation(cov, slack, count, rank)
-            score = where(weight > 0.0, score, 0.0)
-            for a in range(p):
-                influence = splat(0.0)
-                for b in range(a, p):
-                    influence = fma(load(work.rows, a, b), load(whitened, b, k), influence)
-                total = fma(score * influence, influence, load(vectors, _VARIANCE, a))
-                store(total, vectors, _VARIANCE, a)
+            store(where(weight > 0.0, score, 0.0), vectors, _SCORE, k)
+        for a in range(p):
+            total = load(vectors, _VARIANCE, a)
+            for k, influence in enumerate(combine(basis, i, directions[a], p)):
+                total = fma(load(vectors, _SCORE, k) * influence, influence, total)
+            store(total, vectors, _VARIANCE, a)
 
 
 @inlined

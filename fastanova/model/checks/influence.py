@@ -78,8 +78,7 @@ def influence_in_rows(source: Rows) -> Influence:
         32 * offsets[-1], "the rows' influence", "Select some responses, as in fit[:1000]."
     )
     out, fits = output(4, offsets[-1]), np.empty((3, stats.count))
-    with quiet():
-        fits[0], fits[1], fits[2] = stats.unit / np.sqrt(stats.df_resid), stats.df_resid, stats.rank
+    fits[0], fits[1], fits[2] = stats.residual_sd, stats.df_resid, stats.rank
     fits[0, stats.having(0xFF ^ ALIASED)] = np.nan
     shared = np.empty((3, 0))
     if design is not None:

@@ -30,6 +30,15 @@ def bic(loglik: Floats, rank: Any, n: Any) -> Floats:
         return np.log(n) * (rank + 1) - 2 * loglik
 
 
+def explained_share(explained: Floats, residual: Any, status: Any) -> Floats:
+    """R², or for one term partial η², from the two sums of squares. A constant has none."""
+    with quiet():
+        share: Floats = explained / (explained + residual)
+    if np.count_nonzero(status):
+        np.copyto(share, np.nan, where=status & CONSTANT != 0)
+    return share
+
+
 def adjusted_r2(r2: Floats, df_model: Any, df_resid: Any) -> Floats:
     with quiet():
         return r2 - (1 - r2) * (df_model / np.where(df_resid, df_resid, np.nan))

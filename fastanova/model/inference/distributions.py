@@ -60,8 +60,14 @@ def _new_table(df1: float, df2: NDArray[Any], values: int, as_log: bool) -> tail
 
 
 def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool = False) -> Floats:
-    """P(F > ratio * df2 / df1), for ratios (k, m), df1 (k or 1, m or 1) and df2 (m or 1,)."""
+    """P(F > ratio * df2 / df1), for ratios (k, m), df1 (k or 1, m or 1), and df2 (m or 1,) or
+    (k, m or 1)."""
     k, m = ratio.shape
+    if df2.ndim == 2:
+        rows = [
+            upper_tail(ratio[a, None], df1[a % len(df1), None], df2[a], as_log) for a in range(k)
+        ]
+        return np.reshape(rows, (k, m))
     if ratio.size < _VALUES_A_KEPT_TABLE or m < LANES or (df2.dtype.kind == "f" and df2.size > 1):
         return _tail_directly(ratio, df1, df2, as_log)
     df1 = df1 if len(df1) == k else df1.repeat(k, axis=0)

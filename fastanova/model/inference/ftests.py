@@ -20,14 +20,18 @@ def quiet() -> np.errstate:
 
 @dataclass(frozen=True)
 class FTests:
-    """``ratio`` (k, m) is F * df / df_resid. ``df`` is (k, m or 1), ``df_resid`` (m or 1,)."""
+    """``ratio`` (k, m) is F * df / df_resid. ``df`` is (k, m or 1).
+
+    ``df_resid`` is (m or 1,) where a response's tests share it, else (k, m or 1).
+    """
 
     ratio: Floats
     df: NDArray[Any]
     df_resid: NDArray[Any]
 
     def row(self, k: int) -> "FTests":
-        return FTests(self.ratio[k : k + 1], self.df[k : k + 1], self.df_resid)
+        df_resid = self.df_resid[k] if self.df_resid.ndim == 2 else self.df_resid
+        return FTests(self.ratio[k : k + 1], self.df[k : k + 1], df_resid)
 
     @cached_property
     def F(self) -> Floats:

@@ -57,7 +57,7 @@ def moderated(fit: FitState, trend: bool) -> FitState:
         raise ValueError(f"moderate needs many responses with a residual variance, not {count}")
     every_df = np.broadcast_to(stats.df_resid, stats.count)
     df = every_df[informs]
-    typical = np.median(stats.unit[informs] / np.sqrt(df))  # so that no scale overflows
+    typical = np.median(stats.residual_sd[informs])  # so that no scale overflows
     squares = np.zeros(stats.count)
     squares[informs] = np.square(stats.unit[informs] / typical)
     variances = squares[informs] / df

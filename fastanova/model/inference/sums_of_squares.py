@@ -9,7 +9,6 @@ import numpy as np
 
 from fastanova.design.formula.recoding import recode
 from fastanova.design.formula.terms import Design
-from fastanova.kernels.fit.results import CONSTANT
 from fastanova.kernels.inference import hypothesis, wald
 from fastanova.kernels.inference.hypothesis import ADJUSTED, LATER, OWN_CODING, Hypotheses
 from fastanova.kernels.simd.arrays import Flags, Floats, Ints
@@ -24,6 +23,7 @@ from fastanova.model.inference.covariance import (
     covariance_of,
     relative_squares,
 )
+from fastanova.model.inference.criteria import explained_share
 from fastanova.model.inference.ftests import FTests, quiet
 from fastanova.runtime.caching import cached_property
 from fastanova.runtime.memory import output
@@ -271,8 +271,4 @@ class Tested:
     @cached_property
     def explained(self) -> Floats:
         """Each sum of squares over itself plus the residual one."""
-        values, residual = relative_squares(self.stats, self.classical)
-        with quiet():
-            share = values / (values + residual)
-        share[:, self.stats.having(CONSTANT)] = np.nan
-        return share
+        return explained_share(*relative_squares(self.stats, self.classical), self.stats.status)

@@ -108,7 +108,7 @@ def _variance(fit: FitState, ax: Any, sigma2: Any = None) -> Any:
     """The line stays, and the residuals are scaled to each variance."""
     if fit.stats.exact.size:
         raise ValueError("the fit is exact, so it has no residuals to scale")
-    estimate = float(fit.stats.ss_resid[0] / fit.stats.df_resid[0])
+    estimate = float(fit.stats.residual_sd[0] ** 2)
     parts = _parts(fit)
     if sigma2 is None and ax is None and fit_plots.is_interactive():
         return fit_plots.variance_slider(parts, estimate)
