@@ -1,1 +1,1 @@
-"""What users hold: ``Fit``, ``Test`` and ``AnovaTable``, and how they print."""
+"""The result classes ``Fit``, ``Test`` and ``AnovaTable``, and the functions that return them."""

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 
 class Comparison(FResults):
-    """Each model against the one before it. Arrays have a row for each such step.
+    """The result of `compare`: an F test of each model against the one before it.
+
+    Arrays are (models - 1, responses). ``models`` lists the formulas.
 
     Examples
     --------
@@ -64,11 +66,14 @@ class Comparison(FResults):
 
     @property
     def ss_resid(self) -> Any:
-        """Each model's residual sum of squares: one row more than the tests have."""
+        """Each model's residual sum of squares, as (models, responses)."""
         return self._public(self._rss)
 
     def to_frame(self, adjust: str | None = None) -> "pd.DataFrame":
-        """A row for each response and model. The first model has no test.
+        """Return a DataFrame with a row for each response and model.
+
+        The first model has no test. ``adjust`` names a method of `fastanova.adjust`, which is
+        applied across the responses.
 
         Examples
         --------
@@ -87,7 +92,7 @@ class Comparison(FResults):
         return long_frame(self._axis.labels, self.models, columns)
 
     def format(self, to: str = "text") -> str:
-        """What R prints, as ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
+        """Return R's table as a string in ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
 
         Examples
         --------
@@ -131,9 +136,9 @@ class Comparison(FResults):
 
 
 def compare(*fits: Fit) -> Comparison:
-    """Test each of some nested models against the one before it.
+    """Test each nested model against the one before it, and return a `Comparison`.
 
-    As in R, every F has the largest model's residual mean square below it.
+    As in R, the denominator of every F is the largest model's residual mean square.
 
     Parameters
     ----------

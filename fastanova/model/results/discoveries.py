@@ -1,4 +1,4 @@
-"""The numbers behind the pictures of many p-values."""
+"""Compute what the histogram, Q-Q and volcano plots of many p-values show."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _FALSE_DISCOVERY_RATE = 0.05
 
 
 def _thinned(count: int) -> Ints:
-    """Ranks from 0: all of the first, and ever fewer of the later ones, which overlap."""
+    """Choose the 0-based ranks to draw, spaced geometrically because late points overlap."""
     if count <= _MOST_POINTS:
         return np.arange(count)
     return np.unique(np.geomspace(1, count, _MOST_POINTS).round().astype(np.int64)) - 1
@@ -30,7 +30,10 @@ def plot(
     ax: Any,
     contrast: str | None = None,
 ) -> Any:
-    """``strength`` is minus log10 of the p-values: the smallest of so many ``tests``, or all."""
+    """Draw p-values, given as ``strength`` = -log10 p, and return the axes.
+
+    They are the smallest of ``tests`` p-values, or all of them if ``tests`` is None.
+    """
     require_choice(kind, KINDS, "kind")
     order = np.flatnonzero(~np.isnan(strength))
     order = order[np.argsort(-strength[order])]

@@ -1,4 +1,4 @@
-"""``Fit``: one response or a batch, however it was fitted."""
+"""``Fit``, the result of fitting a linear model to one response or many."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -52,7 +52,7 @@ class Fit(Displayed):
 
     @property
     def cov(self) -> str:
-        """The name of the covariance."""
+        """The coefficients' covariance estimator: ``"classical"``, or ``"HC0"`` to ``"HC3"``."""
         return self.state.cov
 
     def _public(self, values: NDArray[Any]) -> Any:
@@ -65,17 +65,17 @@ class Fit(Displayed):
 
     @property
     def coef(self) -> Any:
-        """The estimates. One that the rows cannot determine is NaN."""
+        """The estimated coefficients; NaN for one that the data cannot determine."""
         return self._public(self.state.coefficients.estimate)
 
     @property
     def se(self) -> Any:
-        """The standard errors, by the fit's ``cov``."""
+        """The coefficients' standard errors, from the estimator named by `cov`."""
         return self._public(self.state.coefficients.se)
 
     @property
     def t(self) -> Any:
-        """Each coefficient over its standard error."""
+        """The t statistics: each coefficient divided by its standard error."""
         return self._public(self.state.coefficients.t)
 
     @property
@@ -84,7 +84,7 @@ class Fit(Displayed):
         return self._public(self.state.coefficients.tests.p)
 
     def confint(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The ``(low, high)`` confidence limits of the coefficients.
+        """Return the coefficients' ``(low, high)`` confidence limits, each shaped like `coef`.
 
         Examples
         --------
@@ -113,7 +113,7 @@ class Fit(Displayed):
 
     @property
     def df_resid(self) -> Any:
-        """The rows used, less the rank; after `moderate`, plus the prior's df."""
+        """The residual df: rows used minus rank. `moderate` adds the prior's df."""
         return self._public(self.state.df_error)
 
     @property
@@ -149,13 +149,13 @@ class Fit(Displayed):
 
     @property
     def s2_prior(self) -> Any:
-        """After `moderate`, the prior variance: one number, or with a trend one a response."""
+        """After `moderate`, the prior variance: a scalar, or with a trend one per response."""
         variance = np.square(self._moderation.prior_sigma)
         return variance[0] if variance.size == 1 else self._public(variance)
 
     @property
     def r2(self) -> Any:
-        """`ss_model` over `ss_total`."""
+        """R²: `ss_model` divided by `ss_total`."""
         return self._public(self.state.r2)
 
     @property
@@ -182,7 +182,7 @@ class Fit(Displayed):
 
     @property
     def status(self) -> Any:
-        """The `Status` flags of each response; 0 is fine."""
+        """The `Status` flags of each response; 0 means that none is set."""
         status = self.state.stats.status
         return Status(int(status[0])) if self.state.axis.single else self._public(status)
 
@@ -192,7 +192,7 @@ class Fit(Displayed):
         return Test(term_tests.overall(self.state))
 
     def test(self, term: Any, rhs: Any = 0.0) -> Test:
-        """A term's type II test, or the F test of a linear hypothesis about the coefficients.
+        """Test a term (type II) or a linear hypothesis about the coefficients; return a `Test`.
 
         Parameters
         ----------
@@ -201,7 +201,7 @@ class Fit(Displayed):
             such as ``"groupB - groupC = 0"``, in a list or separated by commas. Or a matrix L,
             with a column for each coefficient, to test ``L @ coef = rhs``.
         rhs
-            With a matrix, one value for all its rows or one for each.
+            With a matrix L, the right-hand side: one value for all its rows or one for each.
 
         Examples
         --------
@@ -217,7 +217,7 @@ class Fit(Displayed):
         return Test(term_tests.type_two(self.state, self.state.design.find(term)))
 
     def anova(self, type: int | str = 1) -> AnovaTable:
-        """The table of every term.
+        """Test every term, and return an `AnovaTable`.
 
         Parameters
         ----------
@@ -234,7 +234,7 @@ class Fit(Displayed):
         return AnovaTable(term_tests.table(self.state, sums_of_squares.of_type(type)))
 
     def tukey(self, term: str, level: float = 0.95) -> "pd.DataFrame":
-        """All the pairwise differences of a factor's marginal means, by Tukey's method.
+        """Compare all pairs of a factor's marginal means by Tukey's method; return a DataFrame.
 
         Other factors, and numeric predictors of two values, are averaged over their levels
         equally. Other predictors are at their means. ``p_adjusted`` and the intervals hold for all
@@ -252,7 +252,9 @@ class Fit(Displayed):
         return marginal_means.tukey(self.state, term, level)
 
     def lack_of_fit(self) -> Test:
-        """Test the model against the means of the rows that have equal predictors.
+        """Return the `Test` of lack of fit against pure error.
+
+        Pure error is the variation among rows that have equal predictors.
 
         Examples
         --------
@@ -265,8 +267,9 @@ class Fit(Displayed):
     def predict(
         self, new: Any, interval: str | None = None, level: float = 0.95, *, weights: Any = None
     ) -> Any:
-        """The means at new rows, as (rows,) or (rows, responses); with an interval, a
-        `Prediction` of ``(fit, low, high)``.
+        """Predict the mean at new rows, as an array (rows,) or (rows, responses).
+
+        With ``interval``, return a `Prediction` of three such arrays: ``(fit, low, high)``.
 
         Parameters
         ----------
@@ -275,10 +278,10 @@ class Fit(Displayed):
         interval
             ``"confidence"`` for the mean, or ``"prediction"`` for a new observation.
         level
-            The interval's.
+            The interval's confidence level.
         weights
-            For predictions from a weighted fit, the new rows' weights. By default they are
-            read from the column that the fit's were.
+            The new rows' weights, for a prediction interval from a weighted fit. By default they
+            are read from the column of ``new`` that has the name of the fit's weights.
 
         Examples
         --------
@@ -289,7 +292,9 @@ class Fit(Displayed):
         return prediction.predict(self.state, new, interval, level, weights)
 
     def influence(self) -> Influence:
-        """Each row's leverage, residuals in standard errors and Cook's distance, like `fitted`.
+        """Return an `Influence`: each row's leverage, scaled residuals and Cook's distance.
+
+        Its arrays are shaped like `fitted`.
 
         Examples
         --------
@@ -300,8 +305,10 @@ class Fit(Displayed):
         return Influence._make(map(self._arranged, influence_in_rows(self.state.rows)))
 
     def diagnostics(self) -> "pd.DataFrame":
-        """A row for each response, with tests of linearity (RESET), equal variance
-        (Breusch-Pagan) and normality (Jarque-Bera), and Durbin and Watson's statistic.
+        """Check the model's assumptions, and return a DataFrame with a row for each response.
+
+        It has tests of linearity (RESET), equal variance (Breusch-Pagan) and normality
+        (Jarque-Bera), and the Durbin-Watson statistic.
 
         Examples
         --------
@@ -317,9 +324,10 @@ class Fit(Displayed):
         Parameters
         ----------
         kind
-            ``"fit"``, with its confidence and prediction bands; the ``"decomposition"`` of its
-            sums of squares, or that as the ``"variance"`` changes; ``"observed"`` against
-            fitted values; or the four panels of ``"residuals"``.
+            ``"fit"`` draws the curve with its confidence and prediction bands, ``"decomposition"``
+            the sums of squares, ``"variance"`` how those change with the error variance,
+            ``"observed"`` the response against the fitted values, and ``"residuals"`` four
+            diagnostic panels.
         ax
             The matplotlib axes to draw on, one for each panel.
         **options
@@ -342,7 +350,7 @@ class Fit(Displayed):
         return values[:, 0] if self.state.axis.single and values.ndim == 2 else values
 
     def fitted(self) -> Floats:
-        """The fitted values, a row for each row of the input; NaN where a value was missing.
+        """Return the fitted values, a row for each input row; NaN where a value was missing.
 
         With ``by=`` the groups share one column, in the input's order, and a selection
         has only its own groups' rows.
@@ -356,7 +364,7 @@ class Fit(Displayed):
         return self._by_row(as_fitted=True)
 
     def residuals(self) -> Floats:
-        """The response less `fitted`, not weighted.
+        """Return the unweighted residuals: the response minus `fitted`.
 
         Examples
         --------
@@ -367,7 +375,7 @@ class Fit(Displayed):
         return self._by_row(as_fitted=False)
 
     def summary(self) -> Document:
-        """What R's ``summary`` prints; for a batch, an overview. See `Document.format`.
+        """Return what R's ``summary`` prints, as a `Document`; for many responses, an overview.
 
         Examples
         --------
@@ -382,7 +390,9 @@ class Fit(Displayed):
         )
 
     def tidy(self, level: float | None = None) -> "pd.DataFrame":
-        """A row for each response and coefficient, with confidence limits if given a level.
+        """Return a DataFrame with a row for each response and coefficient.
+
+        A confidence ``level``, such as 0.95, adds the columns ``conf_low`` and ``conf_high``.
 
         Examples
         --------
@@ -405,7 +415,7 @@ class Fit(Displayed):
         return long_frame(self.state.axis.labels, self.state.design.coef_names, columns)
 
     def glance(self) -> "pd.DataFrame":
-        """A row for each response, with its overall test.
+        """Return a DataFrame with each response's measures of fit and overall F test.
 
         Examples
         --------
@@ -451,7 +461,7 @@ class Fit(Displayed):
         return Fit(self.state.select(key))
 
     def sel(self, label: Any) -> "Fit":
-        """Select a response by its name or group key, or several by a list of them.
+        """Return the `Fit` of the response with this name or group key, or of a list of them.
 
         Examples
         --------
@@ -471,7 +481,7 @@ class Fit(Displayed):
 
 
 def state_of(fit: Any, function: str) -> FitState:
-    """For a function that users give a fit."""
+    """Unwrap a user's `Fit`, or raise a TypeError that names ``function``."""
     if not isinstance(fit, Fit):
         raise TypeError(f"{function} takes a Fit, not {type(fit).__name__}")
     return fit.state

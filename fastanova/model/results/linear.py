@@ -32,7 +32,7 @@ def lm(
     by: str | Sequence[str] | None = None,
     cov: str = "classical",
 ) -> Fit:
-    """Fit a formula to one response or many, as R's ``lm`` does.
+    """Fit a formula to one response or many, as R's ``lm`` does, and return a `Fit`.
 
     Parameters
     ----------
@@ -44,11 +44,12 @@ def lm(
         The responses, if the formula has none: an array (rows,) or (rows, responses), or a
         frame. An array is read in place. Each response uses its own observed rows.
     weights
-        A column's name, one weight a row, or one a cell of ``y``. A zero drops the row.
+        A column's name, or an array with a weight per row or per cell of ``y``. Zero drops the row.
     reference
-        The first level of some factors, as in ``{"group": "control"}``.
+        The reference level of each factor named, as in ``{"group": "control"}``.
     by
-        A column's name, or several: fit each group of rows, as if it were a response.
+        A column's name, or several, to group the rows by. Each group is fitted separately, and
+        the groups lie along the result's response axis.
     cov
         ``"classical"``, or ``"HC0"`` to ``"HC3"`` for errors of unequal variance.
 
@@ -65,12 +66,12 @@ def lm(
 def ols(
     X: Any, Y: Any, intercept: bool = True, *, weights: Any = None, cov: str = "classical"
 ) -> Fit:
-    """Regress one response or many on the columns of ``X``, a term a column.
+    """Regress one response or many on the columns of ``X``, and return a `Fit`.
 
     Parameters
     ----------
     X
-        (rows,) or (rows, columns). The terms are x1, x2, ..., or a frame's column names.
+        (rows,) or (rows, columns). Each column is a term, named x1, x2, ... or as in a frame.
     Y
         (rows,) or (rows, responses), in any memory order and real type. It is read in place.
     intercept
@@ -91,7 +92,10 @@ def ols(
 def ols_stack(
     X: Any, y: Any, intercept: bool = True, *, weights: Any = None, cov: str = "classical"
 ) -> Fit:
-    """Fit a different design for each replicate. Replicates come first, as in NumPy's stacks.
+    """Fit a different design to each replicate, and return a `Fit` with a response for each.
+
+    Replicates are on the first axis of the inputs, as in NumPy's stacks of matrices, and on the
+    last axis of the results.
 
     Parameters
     ----------
@@ -102,7 +106,7 @@ def ols_stack(
     intercept
         Whether to add a column of ones.
     weights
-        One weight a row, or one a cell of ``y``.
+        One weight per row, or one per cell of ``y``.
     cov
         As in `lm`.
 
@@ -116,17 +120,18 @@ def ols_stack(
 
 
 def moderate(fit: Fit, trend: bool = False) -> Fit:
-    """Shrink each response's variance towards the batch's, as limma's ``eBayes`` does.
+    """Shrink the responses' variances towards a common prior, as limma's ``eBayes`` does.
 
-    The new fit's ``sigma2`` is the posterior variance, and its ``df_resid`` has the prior's
-    added. Its standard errors and tests use them. It also has ``df_prior`` and ``s2_prior``.
+    Returns a new `Fit` whose ``sigma2`` is the posterior variance and whose ``df_resid`` includes
+    the prior's df. Its standard errors and tests use both. The prior is in ``df_prior`` and
+    ``s2_prior``.
 
     Parameters
     ----------
     fit
         A classical fit of many responses that are on one scale, such as log intensities.
     trend
-        Whether the prior variance follows each response's plain mean, which ignores weights.
+        Whether the prior variance is a smooth function of each response's unweighted mean.
 
     Examples
     --------

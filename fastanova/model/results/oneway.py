@@ -40,7 +40,9 @@ def _compare(
 
 
 def oneway(Y: Any, groups: Any, equal_var: bool = True) -> Test:
-    """Test whether groups have equal means, at a cost that does not grow with their number.
+    """Test whether groups have equal means, and return a `Test`.
+
+    The cost does not grow with the number of groups.
 
     Parameters
     ----------

@@ -24,7 +24,7 @@ _VARIANCE_MULTIPLES = (0.1, 1.0, 4.0)
 
 
 class _Used(NamedTuple):
-    """The rows that a fit used: which they are of its own, and of its sample's."""
+    """The rows a fit used. ``own`` indexes the response's rows, and ``places`` the sample's."""
 
     own: Ints
     places: Ints
@@ -47,7 +47,10 @@ def _response_name(fit: FitState) -> str:
 
 
 def _fit(fit: FitState, ax: Any, x: str | None = None, level: float = 0.95) -> Any:
-    """Other predictors are at their averages, and each point is the curve plus its residual."""
+    """Draw the fitted curve along ``x``, with the other predictors at their averages.
+
+    Each point is drawn at the curve plus its residual.
+    """
     design, used, columns = fit.design, _used(fit), marginal_means.numeric_columns(fit)
     factors = {v.name: v for v in design.variables if v.is_factor}
     known = [*sorted(columns, key=design.formula.partition("~")[2].find), *factors]
@@ -87,7 +90,7 @@ def _fit(fit: FitState, ax: Any, x: str | None = None, level: float = 0.95) -> A
 
 
 def _parts(fit: FitState) -> fit_plots.Parts:
-    """Against the one numeric predictor, or else against the fitted values."""
+    """Gather the decomposition along the sole numeric predictor, or else the fitted values."""
     used, columns, stats = _used(fit), marginal_means.numeric_columns(fit), fit.stats
     fitted, name, x = used.y - used.residuals, "fitted value", used.y - used.residuals
     if len(columns) == 1 and not any(variable.is_factor for variable in fit.design.variables):
@@ -105,7 +108,7 @@ def _decomposition(fit: FitState, ax: Any) -> Any:
 
 
 def _variance(fit: FitState, ax: Any, sigma2: Any = None) -> Any:
-    """The line stays, and the residuals are scaled to each variance."""
+    """Draw the decomposition with the same line and residuals rescaled to each variance."""
     if fit.stats.exact.size:
         raise ValueError("the fit is exact, so it has no residuals to scale")
     estimate = float(fit.stats.residual_sd[0] ** 2)

@@ -86,7 +86,7 @@ def _call(fit: FitState) -> str:
 
 
 def _residual_block(fit: FitState) -> tuple[layouts.Spread | None, int]:
-    """The residuals' quartiles, or all of them if there are few df; and the rows missing."""
+    """Return the residuals' quartiles (all values if df are few) and the count of missing rows."""
     rows = fit.source
     if rows is None:
         return None, 0
@@ -185,7 +185,7 @@ def f_table(
     alpha: float,
     notes: Sequence[str] = (),
 ) -> Document:
-    """Tests that have no sums of squares to show."""
+    """Lay out F tests without sums of squares; for many responses, count the rejections."""
     if axis.count != 1:
         footer = [*_status_note(status), "Get them all with to_frame()."]
         return layouts.count_table(

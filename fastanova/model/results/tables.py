@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class FResults(Displayed):
-    """What every set of F tests has."""
+    """Base class of the results that hold F tests."""
 
     _tests: FTests
     _axis: Axis
@@ -46,7 +46,7 @@ class FResults(Displayed):
 
     @property
     def df(self) -> Any:
-        """The numerator degrees of freedom: the rank that is tested."""
+        """The numerator degrees of freedom: the rank of the hypothesis."""
         return self._public(self._tests.df)
 
     @property
@@ -65,7 +65,7 @@ class FResults(Displayed):
         return self._public(self._tests.neg_log10_p)
 
     def critical(self, alpha: float = 0.05) -> Any:
-        """The F above which a test rejects at level ``alpha``.
+        """Return the critical F, above which each test rejects at level ``alpha``.
 
         Examples
         --------
@@ -84,11 +84,12 @@ class FResults(Displayed):
 
 
 class Test(FResults):
-    """One F test for each response.
+    """One F test for each response, as from `Fit.test` or `oneway`.
 
     Attributes
     ----------
     term : str
+        The term or hypothesis that was tested.
     contrast : str or None
         For a term with a factor, which levels the estimates compare, such as ``"case - control"``.
 
@@ -116,7 +117,7 @@ class Test(FResults):
 
     @property
     def status(self) -> Any:
-        """The `Status` flags of each response; 0 is fine."""
+        """The `Status` flags of each response; 0 means that none is set."""
         return self._axis.public(self.state.status)
 
     def _estimated(self, name: str) -> Floats:
@@ -126,7 +127,7 @@ class Test(FResults):
 
     @property
     def estimate(self) -> Any:
-        """For a test of one column or contrast, the estimate of what is tested."""
+        """The estimated coefficient or contrast. Only a test of a single one has it."""
         return self._axis.public(self._estimated("estimate"))
 
     @property
@@ -135,7 +136,7 @@ class Test(FResults):
         return self._axis.public(self._estimated("std_error"))
 
     def confint(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The ``(low, high)`` confidence limits of `estimate`.
+        """Return the ``(low, high)`` confidence limits of `estimate`.
 
         Examples
         --------
@@ -154,12 +155,14 @@ class Test(FResults):
 
     def _frame(self, labels: NDArray[Any], columns: dict[str, NDArray[Any]]) -> "pd.DataFrame":
         frame = long_frame(labels, None, columns)
-        if self.contrast is not None and "estimate" in columns:  # several name their own levels
+        if self.contrast is not None and "estimate" in columns:  # of a single estimate only
             frame["contrast"] = text_column([self.contrast], len(frame))
         return frame
 
     def to_frame(self, adjust: str | None = None) -> "pd.DataFrame":
-        """A row for each response. ``adjust`` is a method of `fastanova.adjust`.
+        """Return a DataFrame with a row for each response.
+
+        ``adjust`` names a method of `fastanova.adjust`, and adds the column ``p_adjusted``.
 
         Examples
         --------
@@ -172,7 +175,9 @@ class Test(FResults):
         return self._frame(self._axis.labels, self._columns(adjust))
 
     def top(self, k: int = 10, adjust: str | None = "bh") -> "pd.DataFrame":
-        """The ``k`` most significant rows of `to_frame`, adjusted over all the responses.
+        """Return the ``k`` most significant rows of `to_frame`, indexed by response position.
+
+        ``p_adjusted`` is adjusted over all the responses, by the method ``adjust``.
 
         Examples
         --------
@@ -226,7 +231,9 @@ class Test(FResults):
 
 
 class AnovaTable(FResults):
-    """The tests of a model's terms. Arrays are (terms, responses); ``table[term]`` is a `Test`.
+    """The result of `Fit.anova`: an F test of each term for each response.
+
+    Arrays are (terms, responses), and ``table[term]`` is a `Test`.
 
     Examples
     --------
@@ -262,7 +269,7 @@ class AnovaTable(FResults):
 
     @property
     def partial_eta2(self) -> Any:
-        """Each sum of squares over itself plus the residual one."""
+        """Partial eta squared: SS / (SS + residual SS) for each term."""
         return self._public(np.where(self._tests.df == 0, np.nan, self.state.tested.explained))
 
     def __iter__(self) -> Iterator[str]:
@@ -276,7 +283,7 @@ class AnovaTable(FResults):
         return Test(self.state.row(self.state.fit.design.find(term)))
 
     def to_frame(self, adjust: str | None = None, residuals: bool = False) -> "pd.DataFrame":
-        """A row for each response and term.
+        """Return a DataFrame with a row for each response and term.
 
         Parameters
         ----------
@@ -319,16 +326,16 @@ class AnovaTable(FResults):
         return long_frame(self._axis.labels, terms, columns)
 
     def format(self, layout: str = "r", to: str = "text", alpha: float = 0.05) -> str:
-        """The table as people know it; for a batch, a short overview.
+        """Return the table as a string; for many responses, a short overview.
 
         Parameters
         ----------
         layout
-            ``"r"`` has a row for each term. ``"textbook"`` and ``"excel"`` test them together.
+            ``"r"`` has a row for each term. ``"textbook"`` and ``"excel"`` pool the terms.
         to
             ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
         alpha
-            The level of the textbook's decision, and of an overview's counts.
+            The significance level for the ``"textbook"`` decision and for an overview's counts.
 
         Examples
         --------
