@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 SCHEMES = {"pairs": PAIRS, "residual": RESIDUAL, "wild": WILD}
 INTERVALS = (STRETCHED, "percentile", "basic", "bca", "studentized")
 _EXTRA_NAMES = ("sigma2", "r2")
-BIAS = MEAN  # its row of the summaries, once the estimate is taken off
+BIAS = MEAN  # the summaries' row of means holds the bias once the estimate is subtracted
 
 
 def _run_piece(shared: tuple[int, bool], refitter: Refitter, estimates: Floats) -> list[Summaries]:
@@ -41,7 +41,9 @@ def _run_piece(shared: tuple[int, bool], refitter: Refitter, estimates: Floats) 
 
 
 class Bootstrap(Displayed):
-    """The result of `bootstrap`. Arrays are (names, responses).
+    """The result of `bootstrap`: standard errors, biases and confidence limits.
+
+    Arrays are (names, responses).
 
     Attributes
     ----------
@@ -50,6 +52,7 @@ class Bootstrap(Displayed):
     scheme, interval : str
     level : float
     n_resamples : int
+        These four are as given to `bootstrap`.
 
     Examples
     --------
@@ -81,7 +84,7 @@ class Bootstrap(Displayed):
         size, count = refitter.block_size, part.positions.size
 
         keep, estimates = self._draws is not None, self._estimate[:, part.positions]
-        if executors.chosen() is None or count <= size:  # one block spreads its resamples
+        if executors.chosen() is None or count <= size:  # a lone block is split by resample
             blocks: Iterable[Summaries] = refitter.run(size, estimates, keep)
         else:
             bounds = executors.piece_bounds(count, size, slab_width(part.rows.size))
@@ -97,7 +100,7 @@ class Bootstrap(Displayed):
         names, estimate = len(self.names), self._estimate[:, positions]
         with quiet():
             scales = np.where(np.isnan(estimate), np.nan, scales)
-            origins = estimate.copy()  # a coefficient's draws are changes, the others' values
+            origins = estimate.copy()  # only the coefficients are drawn as offsets from these
             origins[-2:] = 0.0
             ends = origins + out[LOW:, :names] * scales
             failed = out[FAILED, :names]
@@ -148,17 +151,17 @@ class Bootstrap(Displayed):
 
     @property
     def estimate(self) -> Any:
-        """The fit's own values."""
+        """The estimates from the original fit."""
         return self._axis.public(self._estimate)
 
     @property
     def se(self) -> Any:
-        """The standard deviation of the draws."""
+        """The bootstrap standard errors: the standard deviation of the resampled values."""
         return self._axis.public(self._summaries[SPREAD])
 
     @property
     def bias(self) -> Any:
-        """The mean of the draws, less the estimate."""
+        """The mean of the resampled values minus `estimate`."""
         return self._axis.public(self._summaries[BIAS])
 
     @property
@@ -173,7 +176,7 @@ class Bootstrap(Displayed):
 
     @property
     def failed(self) -> Any:
-        """How many resamples could not estimate it. The rest make the summaries."""
+        """How many resamples could not estimate each statistic, and so were left out."""
         return self._axis.public(self._summaries[FAILED].astype(np.int64))
 
     @property
@@ -190,7 +193,7 @@ class Bootstrap(Displayed):
         return {"estimate": self._estimate, **columns, "failed": failed}
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each response and name.
+        """Return a DataFrame with a row for each response and entry of ``names``.
 
         Examples
         --------
@@ -201,7 +204,10 @@ class Bootstrap(Displayed):
         return long_frame(self._axis.labels, self.names, self._columns())
 
     def plot(self, name: str | None = None, response: Any = None, ax: Any = None) -> Any:
-        """Draw one response's resampled values of a name, by default the last coefficient.
+        """Draw the bootstrap distribution of one statistic, and return the axes.
+
+        ``name`` is one of ``names``, by default the last coefficient. ``response`` is the label
+        of the response to draw, if there are several.
 
         Examples
         --------
@@ -213,7 +219,7 @@ class Bootstrap(Displayed):
         if name not in self.names:
             raise KeyError(f"name must be one of {self.names}, not {name!r}")
         row, source = self.names.index(name), self
-        if self._draws is None:  # the seed gives the same ones again
+        if self._draws is None:  # recompute the draws from the same seed
             fit = self._fit if self._axis.single else self._fit.select(position)
             with silenced():
                 source = Bootstrap(fit, self.scheme, self._options, True)
@@ -247,7 +253,9 @@ def bootstrap(
     cluster: Any = None,
     keep: bool = False,
 ) -> Bootstrap:
-    """Bootstrap the coefficients, sigma² and R². All responses share each resample.
+    """Bootstrap the coefficients, sigma² and R², and return a `Bootstrap`.
+
+    All responses share each resample.
 
     Parameters
     ----------
@@ -257,11 +265,11 @@ def bootstrap(
         ``"pairs"`` draws rows. ``"residual"`` draws residuals, and ``"wild"`` flips their signs,
         both adjusted for leverage. The wild scheme says nothing of sigma² or R².
     n_resamples
-        How many to draw.
+        The number of resamples.
     interval
         ``"stretched"`` is BCa, widened for the coefficients so that it holds in small samples. The
-        textbook's are ``"percentile"``, ``"basic"``, ``"bca"``, and for the coefficients only
-        ``"studentized"``, by the fit's own ``cov``.
+        standard intervals are ``"percentile"``, ``"basic"``, ``"bca"`` and ``"studentized"``. The
+        last is for the coefficients only, and uses the fit's ``cov``.
     level
         The confidence level.
     rng
@@ -270,7 +278,7 @@ def bootstrap(
         For pairs: a label for each row, or the name of a factor in the model. Each stratum
         keeps its size.
     cluster
-        For pairs or wild, likewise: rows with one label are drawn, or flipped, together.
+        For pairs or wild: labels as for ``strata``. A cluster's rows are drawn or flipped together.
     keep
         Whether to keep every resample's values, as ``draws``.
 

@@ -1,4 +1,4 @@
-"""Which rearrangements of the rows leave the null model as it is, and move the tested term.
+"""Choose rearrangements of the rows that preserve the null model but move the tested term.
 
 The choices follow Winkler et al. (2014, NeuroImage 92:381): shuffle rows within blocks, shuffle
 whole blocks, or flip signs.
@@ -20,7 +20,8 @@ from fastanova.resampling.inputs import run_bounds
 
 _NONE = np.zeros(0, dtype=np.int64)
 _SAME_WITHIN = 1e-9
-# Fitting a mean to so few rows ties their residuals together: a pair's are exactly opposite.
+# Blocks up to this size flip as one, because fitting their mean ties their residuals together:
+# in a block of two they are exactly opposite.
 _MOST_FLIPPED_TOGETHER = 3
 REMEDY = "Average each block, and test the averages."
 
@@ -50,9 +51,9 @@ def _tested_columns(part: Part, question: TestedColumns) -> Floats:
 
 
 def _rank_within(part: Part, question: TestedColumns, blocks: Ints) -> int:
-    """In how many directions the term varies within blocks, both as it is and once adjusted.
+    """Return the rank of the term's within-block variation: the lesser of raw and adjusted.
 
-    Age at each visit varies only between subjects once it is adjusted for the time of the visit.
+    For example, age varies within subjects, but not once it is adjusted for the time of the visit.
     """
     _, firsts, places = np.unique(blocks, return_index=True, return_inverse=True)
     adjusted = part.design.orthonormal[0][question.first : question.last, : blocks.size].T
@@ -67,7 +68,10 @@ def _rank_within(part: Part, question: TestedColumns, blocks: Ints) -> int:
 def choose(
     part: Part, question: TestedColumns, blocks: Ints | None, df: int, term: str
 ) -> Exchange:
-    """``part`` has its columns in the order adjusted, tested, later."""
+    """Choose how to rearrange the rows.
+
+    ``part`` must have its columns in the order: adjusted for, tested, ignored.
+    """
     everyone = np.zeros(part.rows.size, dtype=np.int64)
     # Shuffling needs rows of one variance and one weight, and it cannot move the mean.
     alike = question.cov == CLASSICAL and part.equally_weighted
@@ -91,13 +95,16 @@ def choose(
 
 
 def _gap_patterns(part: Part) -> Flags:
-    """(rows, responses with a basis of their own): the rows that each has."""
+    """Mark the observed rows of each response that has its own basis, as (rows, responses)."""
     return ~np.isnan(part.cells(part.y, part.own))
 
 
 def spoilt_by_gaps(part: Part, question: TestedColumns, blocks: Ints, how: Exchange) -> Flags:
-    """The responses that lack part of a block, if whole blocks change places; or else those for
-    which the term no longer varies within any block."""
+    """Mark the responses whose missing values leave no valid shuffle.
+
+    If whole blocks change places, these lack part of a block. Otherwise the term no longer varies
+    within any block on their rows.
+    """
     spoilt, order = np.zeros(part.positions.size, dtype=np.bool_), np.argsort(blocks)
     if not part.own.any():
         return spoilt
@@ -112,7 +119,7 @@ def spoilt_by_gaps(part: Part, question: TestedColumns, blocks: Ints, how: Excha
 
 
 def by_gaps(part: Part) -> list[Part]:
-    """Split a part into those of the responses that have the same rows."""
+    """Split a part into groups of responses that have the same observed rows."""
     if part.cell_weights is not None or not part.own.any():
         return [part]
     patterns, groups = np.unique(_gap_patterns(part), axis=1, return_inverse=True)
@@ -124,14 +131,14 @@ def by_gaps(part: Part) -> list[Part]:
 
 
 def _in_order(part: Part, blocks: Ints, how: Exchange) -> tuple[Part, Ints, int]:
-    """The part sorted by block, the blocks of what moves, and how many rows move together."""
+    """Sort a part by block. Also return each moving unit's block, and the rows in a unit."""
     if how is Exchange.ROW_SIGNS:
         small = np.bincount(blocks)[blocks] <= _MOST_FLIPPED_TOGETHER
         blocks = np.where(small, blocks, blocks.max() + 1 + np.arange(blocks.size))
     if how is not Exchange.BLOCKS:
         order = np.argsort(blocks, kind="stable")
         return part.with_rows(order), blocks[order], 1
-    order, count = np.lexsort((*part.x.T[::-1], blocks)), np.unique(blocks).size  # like meets like
+    order, count = np.lexsort((*part.x.T[::-1], blocks)), np.unique(blocks).size  # align equal rows
     return part.with_rows(order), np.zeros(count, dtype=np.int64), blocks.size // count
 
 
@@ -141,7 +148,7 @@ def drawn(part: Part, blocks: Ints, how: Exchange) -> tuple[Part, Arrangements]:
 
 
 def _totals(blocks: Ints, classes: Ints, most: int) -> Ints | None:
-    """Each block's distinct arrangements, unless together they are more than ``most``."""
+    """Count each block's distinct arrangements; None if their product exceeds ``most``."""
     totals, product = np.ones(blocks.size - 1, dtype=np.int64), 1
     owners = np.searchsorted(blocks, classes[:-1], side="right") - 1
     for k in np.flatnonzero(classes[:-1] > blocks[owners]):
@@ -156,9 +163,9 @@ def _totals(blocks: Ints, classes: Ints, most: int) -> Ints | None:
 def enumerated(
     part: Part, blocks: Ints, how: Exchange, most: int, with_gaps: bool = True
 ) -> tuple[Part, Arrangements] | None:
-    """Every distinct arrangement, if there are at most so many.
+    """Plan every distinct arrangement, or return None if there are more than ``most``.
 
-    ``with_gaps``, rows are equal only if each response has both or neither.
+    With ``with_gaps``, two rows count as equal only if each response has both or neither.
     """
     if how.flips:
         part, plan = drawn(part, blocks, how)

@@ -1,7 +1,7 @@
-"""Pairs resamples of data with extreme values, which are fitted whole.
+"""Refit pairs resamples from scratch when the data has extreme values.
 
-A resample that lacks such a value keeps too little of the full sample's basis, or of its
-residual sum, for float64 to refit it there.
+Resamples are normally refitted in the full sample's basis. One that omits an extreme value keeps
+too little of that basis, or of the residual sum, for this to work in float64.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _WIDEST_RANGE = 1e4
 
 
 def has_giant(sizes: NDArray[Any]) -> bool:
-    """Whether one is far larger than is usual for those that are not 0."""
+    """Whether the largest size is far above the median of the nonzero sizes."""
     sizes = sizes[sizes > 0]
     return bool(sizes.size and sizes.max() > _WIDEST_RANGE * np.median(sizes))
 
@@ -45,7 +45,7 @@ def refit_whole(
     length: int,
     state_of: Callable[[int], Floats],
 ) -> Floats:
-    """One response's coefficients, sigma² and R² in each resample, then its standard errors."""
+    """Refit one response in each resample. Rows are coefficients, sigma², R², standard errors."""
     sample, p = part.sample(slice(member, member + 1)), part.width
     weights = part.weights if sample.cell_weights is None else sample.cell_weights[:, 0]
     design = numeric_design(p - part.intercept, part.intercept)

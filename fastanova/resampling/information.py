@@ -18,7 +18,11 @@ from fastanova.model.inference.ftests import quiet
 
 
 class Information(NamedTuple):
-    """Arrays start with the axes (bases, coefficients). UnitVectors then have one of rows."""
+    """What the residuals can show of each coefficient's variance.
+
+    Arrays are (bases, coefficients); ``directions`` and ``adjusted`` have a third axis of rows.
+    ``unseen`` marks a variance that depends on residuals that resampling cannot vary.
+    """
 
     directions: Floats
     adjusted: Floats
@@ -33,7 +37,7 @@ def by_unit(values: NDArray[Any], edges: Ints) -> NDArray[Any]:
 
 
 def _adjust(basis: Floats, slack: Floats, directions: Floats, edges: Ints) -> tuple[Floats, Floats]:
-    """The directions times (I - H_g)^(-1/2), and their squared lengths where it is singular."""
+    """Return (I - H_g)^(-1/2) a, and the squared length of a in the null space of I - H_g."""
     adjusted, hidden, sizes = np.empty_like(directions), 0.0, np.diff(edges)
     for size in np.unique(sizes):
         rows = edges[:-1][sizes == size, None] + np.arange(size)
@@ -66,7 +70,10 @@ def _effective_df(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
 
 
 def of_bases(bases: Bases, slots: slice, edges: Ints, fixed: Flags, with_df: bool) -> Information:
-    """``fixed`` marks each basis's rows whose unit is alone in its stratum, and so never varies."""
+    """Compute the `Information` of the bases in ``slots``.
+
+    ``fixed`` marks each basis's rows whose unit is alone in its stratum, and so never varies.
+    """
     p = bases.kept.shape[1]
     basis = bases.vectors[slots, :p, : edges[-1]]
     directions = bases.rows[slots, :p] @ basis

@@ -1,4 +1,4 @@
-"""What both kinds of resampling ask of a fit, and of labels for its rows."""
+"""Check the fit and the row labels given to the bootstrap or the permutation test."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from fastanova.model.inference.state import FitState
 from fastanova.model.results.fit import state_of
 
 _MOST_RESAMPLES = 1e9
-RESERVED_A_ROW = 600  # bytes a thread, so that very long fits take fewer threads, not more memory
+RESERVED_A_ROW = 600  # bytes per row and thread; very long fits use fewer threads, not more memory
 
 
 def read_fit(fit: Any, function: str) -> FitState:
@@ -74,6 +74,6 @@ def codes_in(part: Part, labels: Slots | None, what: str) -> Ints:
 
 
 def run_bounds(*keys: Ints | Slots) -> Ints:
-    """Where any of some sorted keys changes, with both ends."""
+    """Return the bounds of the runs over which all the sorted keys are constant."""
     changes = np.flatnonzero(np.any([np.diff(key) for key in keys], axis=0)) + 1
     return np.concatenate([[0], changes, [keys[0].size]])

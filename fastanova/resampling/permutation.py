@@ -42,7 +42,7 @@ _USUAL_LEVEL = 0.05
 
 
 def _columns(design: Design, term: str) -> tuple[Ints, int, int]:
-    """The columns in the order adjusted, tested, later, and where the tested ones lie."""
+    """Order the columns as adjusted for, tested, ignored; also return the tested range."""
     roles = np.zeros(design.width, dtype=np.int64)
     if term == INTERCEPT:
         roles[0] = 1
@@ -54,7 +54,7 @@ def _columns(design: Design, term: str) -> tuple[Ints, int, int]:
 
 
 def _blocks_in_the_model(fit: FitState, adjusted: Ints) -> Slots:
-    """The cells of the finest term of factors that is adjusted for, or else a block a row."""
+    """Label rows by cell of the finest factor term adjusted for; if none, each row is a block."""
     design, sample = fit.design, fit.rows.sample
     cells = [
         row_codes(np.column_stack([sample.codes[factor.name] for factor in term.factors]))
@@ -72,10 +72,11 @@ class PermutationTest(Displayed):
     Attributes
     ----------
     term : str
+        The term that was tested.
     n_resamples : int
-        The arrangements used.
+        The number of permutations or sign flips used.
     exact : bool
-        Whether they were all that there are.
+        Whether every distinct arrangement was used.
 
     Examples
     --------
@@ -172,7 +173,7 @@ class PermutationTest(Displayed):
         return exchange.drawn(part, self._blocks_of(part), self._exchange)
 
     def _shares_beating(self, plans: list[tuple[Part, Arrangements]], order: Ints) -> Floats:
-        """The own and the step-down p-values of the responses in ``order``, the weakest first."""
+        """Return the unadjusted and step-down p-values of ``order``: responses, weakest first."""
         total = plans[0][1].total
         owners, places = np.empty((2, self._axis.count), dtype=np.int64)
         for k, (part, _) in enumerate(plans):
@@ -202,7 +203,7 @@ class PermutationTest(Displayed):
         self._p_fwer[order] = np.maximum.accumulate(family[::-1])[::-1]
 
     def _enumerated_apart(self, part: Part) -> list[tuple[Part, Arrangements]]:
-        """Where only the gaps of different responses make too many, each pattern has its own."""
+        """Enumerate each pattern of missing values apart, if only their mixture made too many."""
         if self._enumerated(part, with_gaps=False) is None:
             return []
         return [plan for plan in map(self._enumerated, exchange.by_gaps(part)) if plan is not None]
@@ -214,12 +215,12 @@ class PermutationTest(Displayed):
 
     @property
     def F(self) -> Any:
-        """The observed statistics: those of ``fit.test(term)``."""
+        """The observed F statistics, as in ``fit.test(term)``."""
         return self._axis.public(self._tests.F[0])
 
     @property
     def p(self) -> Any:
-        """Each response's own p-value."""
+        """The permutation p-values, not adjusted for multiple testing."""
         return self._axis.public(self._p)
 
     @property
@@ -233,7 +234,7 @@ class PermutationTest(Displayed):
         return columns | {"p_value": self._p, "p_fwer": self._p_fwer}
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each response.
+        """Return a DataFrame with a row for each response.
 
         Examples
         --------
@@ -245,7 +246,7 @@ class PermutationTest(Displayed):
         return long_frame(self._axis.labels, None, self._frame_columns())
 
     def _null_statistics(self, position: int) -> Floats:
-        """One response's F under each arrangement, found again."""
+        """Recompute one response's F under each arrangement."""
         part = next(part for part in parts_of(self._fit.rows) if position in part.positions)
         part = self._shuffler.prepared(part.with_responses(part.positions == position))
         part, plan = self._enumerated(part) or self._drawn(part)
@@ -257,6 +258,8 @@ class PermutationTest(Displayed):
 
     def plot(self, response: Any = None, ax: Any = None) -> Any:
         """Draw one response's F against its permutation distribution, and return the axes.
+
+        ``response`` is the label of the response to draw, if there are several.
 
         Examples
         --------
@@ -289,7 +292,7 @@ def permutation_test(
 
     The statistic is that of ``fit.test(term)``. Residuals are permuted, but those of a robust or
     weighted fit keep their rows, and so their variances, and have their signs flipped. If there are
-    no more than ``n_resamples`` distinct arrangements, all are used.
+    no more than ``n_resamples`` distinct arrangements, all are used. Returns a `PermutationTest`.
 
     Parameters
     ----------

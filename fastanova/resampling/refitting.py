@@ -1,4 +1,4 @@
-"""Take one part's responses through its bootstrap resamples, a block at a time."""
+"""Refit the responses of one ``Part`` in each bootstrap resample, a block at a time."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -28,12 +28,12 @@ from fastanova.runtime.seeds import Stream
 from fastanova.runtime.tiles import Tiling, by_cost, collect_tiles, map_tiles
 
 STRETCHED = "stretched"
-_ROUND = 32  # a multiple of every processor's panel, so that all draw alike
+_ROUND = 32  # a multiple of every processor's panel width, so that all draw the same resamples
 _STREAM_CELLS, _MOST_STREAM = 1 << 17, 512
 _DRAW_CELLS, _MOST_RESPONSES = 1 << 23, 32 * TALL
 _MOST_PANEL_CELLS = 1 << 16
 _NANOSECONDS_A_CALL = 2e8
-_COLLAPSED = 1e-5  # a resample's residual sum, over the sample's
+_COLLAPSED = 1e-5  # a resample with under this share of the sample's residual sum is suspect
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ class Options:
 
 
 class Summaries(NamedTuple):
-    """``out`` is as ``kernels.resampling.intervals`` fills it.
+    """The bootstrap's results for one block of responses.
 
-    ``scales`` turn each statistic's values into its own units, and are NaN where there is nothing
-    to resample. The resamples cannot show the variance of what is ``unseen``. The coefficients'
-    intervals are to be widened by ``stretch``.
+    ``out`` is filled by ``kernels.resampling.intervals``. ``scales`` convert each statistic to its
+    own units, and are NaN where there is nothing to resample. ``unseen`` marks statistics whose
+    variance the resamples cannot show. ``stretch`` widens the coefficients' intervals.
     """
 
     positions: Ints
@@ -71,7 +71,7 @@ class Summaries(NamedTuple):
 
 
 class Refitter:
-    """A part with its rows in the order of their strata and clusters."""
+    """Runs the bootstrap for one part, whose rows it sorts by stratum and cluster."""
 
     def __init__(self, part: Part, options: Options) -> None:
         strata = codes_in(part, options.strata, "strata")
@@ -170,7 +170,7 @@ class Refitter:
         )
 
     def alone(self, members: slice) -> "Refitter":
-        """For some of the responses, to be sent elsewhere."""
+        """Return a copy that holds only these responses, to send to a worker."""
         twin = copy(self)
         twin.part = self.part.alone(members)
         return twin
@@ -225,7 +225,7 @@ class Refitter:
             draws[k, :, : options.resamples] = found[: self.statistics]
 
     def run(self, size: int, estimates: Floats, keep: bool) -> list[Summaries]:
-        """Those of each block of ``size`` responses."""
+        """Bootstrap the responses in blocks of ``size``, and return each block's summaries."""
         count, resamples = self.part.positions.size, self.options.resamples
 
         def run(first: int, last: int, draws: Floats) -> list[Summaries]:
@@ -248,13 +248,13 @@ class Refitter:
         return [found for tile in tiles for found in tile]
 
     def _alone_in_stratum(self, fitted: Fitted) -> Flags:
-        """(bases, rows): the rows used whose unit is the only one that their stratum uses."""
+        """Mark the used rows whose unit is the only one used in its stratum, as (bases, rows)."""
         used = fitted.bases.roots[:, : self.part.rows.size] > 0
         units = by_unit(np.where(by_unit(used, self.edges), 1.0, 0.0), self.strata)
         return used & np.repeat(units == 1, np.diff(self.edges[self.strata]), axis=1)
 
     def _information(self, fitted: Fitted, fixed: Flags) -> Iterator[tuple[Flags, Information]]:
-        """For the responses on the shared basis, and then for those with their own."""
+        """Yield (mask, information) for the responses on the shared basis, then for the rest."""
         given = self.edges, fixed, self.options.interval == STRETCHED
         if (shared := fitted.slots == 0).any():
             if not self._shared:
@@ -264,10 +264,10 @@ class Refitter:
             yield ~shared, information.of_bases(fitted.bases, slice(1, None), *given)
 
     def _limits(self, fitted: Fitted, out: Floats) -> tuple[Flags, Floats]:
-        """Which statistics are unseen, and how far to stretch each coefficient's interval.
+        """Find the statistics whose variance cannot be seen, and each coefficient's stretch.
 
-        The stretch takes a normal quantile to t's at the effective df, and the variance that the
-        draws have to the unbiased one.
+        The stretch replaces the normal quantile by t's at the effective df, and the variance of the
+        draws by the unbiased one.
         """
         p, rows, kind = self.part.width, self.part.rows.size, self.scheme.kind
         unseen = np.zeros((p + 2, fitted.slots.size), dtype=np.bool_)

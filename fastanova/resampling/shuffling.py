@@ -1,4 +1,4 @@
-"""Take one part's responses through its arrangements."""
+"""Count the permutations or sign flips that reach each response's observed statistic."""
 
 from dataclasses import dataclass, replace
 
@@ -25,8 +25,9 @@ _NANOSECONDS_A_CALL = 1e8
 
 
 def _least_favourable(bases: Bases, question: TestedColumns) -> Floats:
-    """How a robust test's null model is fitted: as if each row's variance were its leverage on
-    the tested directions.
+    """Return the shifts that refit a robust test's null model by weighted least squares.
+
+    Each row's variance is taken to be its leverage on the tested directions.
 
     Least squares would let a small, noisy group move the null model's mean, and so shrink the
     residuals that the test rests on. For 4 such rows against 16, that doubles the test's size.
@@ -42,8 +43,11 @@ def _least_favourable(bases: Bases, question: TestedColumns) -> Floats:
 
 @dataclass(frozen=True)
 class Shuffler:
-    """``columns`` are the design's in the order adjusted, tested, later. The observed statistics
-    have an entry for each of the fit's responses."""
+    """The settings and observed statistics of one permutation test.
+
+    ``columns`` orders the design as adjusted for, tested, ignored. ``shares`` is SS / (SS + RSS),
+    or its robust analogue; it and the df have an entry for each of the fit's responses.
+    """
 
     columns: Ints
     question: TestedColumns
@@ -61,7 +65,7 @@ class Shuffler:
     def count(
         self, part: Part, plan: Arrangements, members: Ints, maxima: Floats, shares: Floats
     ) -> Ints:
-        """The own and the step-down counts of some of a part's responses, weakest first."""
+        """Return the unadjusted and step-down exceedance counts of ``members``, weakest first."""
         rows, p, own = part.rows.size, part.width, part.own[members]
         shared = members.size - int(np.count_nonzero(own))
         rounded = (
@@ -100,7 +104,7 @@ class Shuffler:
 
 @dataclass(frozen=True)
 class _Block:
-    """Some responses, with their observed shares and df. A stream has ``length`` arrangements."""
+    """A block of responses to permute. Each random stream gives ``length`` arrangements."""
 
     part: Part
     plan: Arrangements
@@ -111,7 +115,7 @@ class _Block:
     cost_of_a_stream: float
 
     def count(self, origin: int, maxima: Floats, keep: bool) -> tuple[Ints, Floats, Floats]:
-        """Go on from arrangement ``origin``, for as many as there are ``maxima``."""
+        """Count exceedances from arrangement ``origin`` on, one for each column of ``maxima``."""
         question, rows, length, total = (
             self.question,
             self.part.rows.size,
