@@ -1,4 +1,4 @@
-"""A scan's covariates, and what is left of a block of variables once adjusted for them."""
+"""Read a scan's covariates, and adjust blocks of variables for them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,7 +28,7 @@ from fastanova.model.fitting.stats import Stats
 from fastanova.model.inference.coefficients import Coefficients
 from fastanova.model.inference.ftests import quiet
 
-# Residuals this much shorter than their variable keep a trace of the covariates.
+# Rounding leaves a trace of the covariates in residuals this much shorter than their variable.
 _ADJUST_AGAIN_BELOW = 1e-3
 
 
@@ -53,7 +53,7 @@ def read_covariates(covariates: Any, y: Any, rows: int) -> gate.Request:
 
 
 class Adjusted(NamedTuple):
-    """The rows that some variables lack, how many each does, and each one's status."""
+    """The variables' missing rows (concatenated), their number for each, and each one's status."""
 
     gaps: Slots
     counts: Slots
@@ -65,7 +65,10 @@ def with_gaps(side: UnitVectors, gaps: Slots, counts: Slots) -> UnitVectors:
 
 
 class Covariates:
-    """``used`` is 1 in the ``n`` rows that count, and ``basis`` has ``p`` orthonormal vectors."""
+    """The factored covariates, which variables are adjusted for.
+
+    ``used`` is 1 in the ``n`` rows that count, and ``basis`` has ``p`` orthonormal vectors.
+    """
 
     def __init__(self, sample: Sample) -> None:
         self._sample = replace(sample, y=np.empty((len(sample.y), 0)))
@@ -77,7 +80,7 @@ class Covariates:
         self.basis, self._whole_basis = design.orthonormal[0][kept], basis_of(design)
 
     def sample(self, y: NDArray[Any], x: Floats | None = None) -> Sample:
-        """For responses (rows, count), with columns (rows, 1 or count, d) after the covariates."""
+        """Build the sample of ``y`` on the covariates and ``x`` (rows, 1 or responses, d)."""
         if x is None:
             return replace(self._sample, y=y)
         shared = np.broadcast_to(self._sample.x, (*x.shape[:2], self.columns.shape[1]))
@@ -92,7 +95,7 @@ class Covariates:
         return stats
 
     def new_directions(self, count: int, d: int, width: int) -> UnitVectors:
-        """Room for variables of d columns, rounded in groups of ``width``, as yet without gaps."""
+        """Allocate for ``count`` variables of d columns, rounded in groups of ``width``."""
         return UnitVectors(
             scratch(count, d, room_for_rounding(self.rows)),
             np.empty((count, d), dtype=np.bool_),
@@ -114,9 +117,9 @@ class Covariates:
         first: int,
         out: UnitVectors,
     ) -> Adjusted:
-        """Make ``values`` (count, d, rows) the directions from ``first`` on.
+        """Adjust ``values`` (count, d, rows), and store unit vectors in ``out`` from ``first``.
 
-        ``zero_below`` is one of the limits of ``triangle``.
+        A residual counts as zero below ``zero_below`` times its rounding error.
         """
         count, d, rows = values.shape
         residuals = out.values[first : first + count].reshape(count * d, -1)

@@ -36,7 +36,7 @@ def _features(X: Any, y: Any) -> NDArray[Any]:
 
 
 def _scores(tests: FTests, force_finite: bool) -> tuple[Floats, Floats]:
-    """A percentile of scores is NaN if one is infinite, and a selector then keeps nothing."""
+    """Return F and p. F is capped on request, as infinity makes a percentile selector keep none."""
     if not force_finite:
         return tests.F[0], tests.p[0]
     return np.minimum(tests.F[0], np.finfo(np.float64).max), tests.p[0]
@@ -45,7 +45,9 @@ def _scores(tests: FTests, force_finite: bool) -> tuple[Floats, Floats]:
 def f_regression(
     X: Any, y: Any, *, center: bool = True, force_finite: bool = True
 ) -> tuple[Floats, Floats]:
-    """The F and p of ``y`` on each column of ``X``, as scikit-learn's function of this name gives.
+    """Regress ``y`` on each column of ``X`` alone, and return the arrays ``(F, p)``.
+
+    It can replace scikit-learn's function of this name.
 
     Parameters
     ----------
@@ -80,7 +82,7 @@ def f_regression(
     )
 
     def fit(start: int, stop: int) -> None:
-        """A block's other statistics stay in the cache, and are dropped."""
+        """Fit a block, and keep only what F needs, so the rest never leaves the cache."""
         stats = fit_sample(request.sample.columns(slice(start, stop)), "classical")
         sums = in_order(stats, request.design.bounds, center, CLASSICAL_COVARIANCE)
         ratio[:, start:stop] = CLASSICAL_COVARIANCE.tests(stats, sums).ratio
@@ -100,7 +102,7 @@ def f_regression(
 
 
 def f_classif(X: Any, y: Any, *, force_finite: bool = True) -> tuple[Floats, Floats]:
-    """The one-way F and p of each column of ``X`` across the classes ``y``.
+    """Test each column of ``X`` across the classes ``y`` by one-way ANOVA; return ``(F, p)``.
 
     A constant feature gets NaN, as in scikit-learn, whose selectors rank it last. With
     ``force_finite``, a perfect one gets the largest float in place of infinity.

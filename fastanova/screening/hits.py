@@ -1,4 +1,4 @@
-"""The pairs that a scan has found, and the choice among them."""
+"""Store and rank the predictor-response pairs that a scan has found."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from fastanova.model.inference.multiplicity import stable_order
 
 
 class Hits(NamedTuple):
-    """In the order of the rows of ``kernels.pairs.Work.found``."""
+    """Predictor-response pairs, with fields ordered as ``kernels.screening.pairs.Work.found``."""
 
     predictor: Slots
     response: Slots
@@ -48,7 +48,7 @@ def joined(parts: Sequence[Hits]) -> Hits:
 
 
 def by_significance(hits: Hits, strength: Floats) -> Ints:
-    """The order of falling strength, with ties in the order of the responses and predictors."""
+    """Order hits by falling ``strength`` (-log10 p), breaking ties by response, then predictor."""
     order = stable_order(strength)[::-1].copy()
     ranked = strength[order]
     tied = np.flatnonzero(ranked[1:] == ranked[:-1])
@@ -60,7 +60,7 @@ def by_significance(hits: Hits, strength: Floats) -> Ints:
 
 
 def best_of_each(hits: Hits, top: int) -> Hits:
-    """Each response's ``top`` pairs, whatever others came with them and in whatever order."""
+    """Keep each response's ``top`` pairs. The choice does not depend on how hits were batched."""
     tests = hits.tests()
     one_by_one = FTests(tests.ratio, tests.df, hits.df_resid.astype(np.float64))
     order = by_significance(hits, one_by_one.neg_log10_p[0])

@@ -1,4 +1,4 @@
-"""The number that stands for a missing predictor, and genotypes that have one undeclared."""
+"""Read the code for a missing predictor value, and detect undeclared codes in genotypes."""
 
 import math
 import numbers
@@ -22,7 +22,7 @@ def _can_hold(kind: np.dtype[Any], code: float) -> bool:
 
 
 def read_code(missing: Any, X: Any, x: Any) -> float:
-    """The code as ``x``, which was read from ``X``, holds it. NaN if there is none."""
+    """Return the missing-value code as stored in ``x``, the array read from ``X``; NaN if none."""
     if not isinstance(missing, numbers.Real | None):
         raise TypeError(f"missing= is the number that stands for a missing value, not {missing!r}")
     if missing is None or math.isnan(code := float(missing)):
@@ -39,18 +39,21 @@ def read_code(missing: Any, X: Any, x: Any) -> float:
 
 
 def _is_code(values: NDArray[Any]) -> Flags:
-    """Tools write -1, -9, -127, 9, 255 and the like. 3 or 10 may well be a count or a dose."""
+    """Mark likely missing-value codes, such as -9 or 255. 3 or 10 may be a real count or dose."""
     return (values == np.floor(values)) & ((values < 0) | (values == 9) | (values >= 99))
 
 
 def _are_genotypes(columns: NDArray[Any]) -> Flags:
-    """Whether each column is counts or dosages of an allele, but for codes."""
+    """Whether each column holds allele counts or dosages, apart from missing-value codes."""
     usual = ((columns >= 0) & (columns <= 2)) | np.isnan(columns)
     return np.asarray((usual | _is_code(columns)).all(axis=0) & usual.any(axis=0))
 
 
 def holds_genotypes(x: NDArray[Any]) -> bool:
-    """Judge by the first columns. A matrix of -1, 0 and 1 is centred, not coded."""
+    """Guess from its first columns whether ``x`` holds genotypes from 0 to 2.
+
+    A matrix of -1, 0 and 1 does not count: it is centred, and -1 is not a code.
+    """
     sample = np.asarray(x[:, : max(1, _SAMPLED_CELLS // len(x))], dtype=np.float64)
     alike = _are_genotypes(sample)
     values = sample[:, alike]
@@ -61,7 +64,7 @@ def holds_genotypes(x: NDArray[Any]) -> bool:
 
 
 def undeclared_code(block: NDArray[Any], declared: float) -> tuple[int, Message] | None:
-    """The first column of genotypes that has another code, and what to do about it."""
+    """Find the first genotype column with an undeclared code; return its index and a message."""
     ends = np.array([np.fmin.reduce(block), np.fmax.reduce(block)], dtype=np.float64)
     odd = _is_code(ends) & np.isfinite(ends) & ~np.isclose(ends, declared, rtol=1e-3, atol=0)
     suspects = np.flatnonzero(odd.any(axis=0))

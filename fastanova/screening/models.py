@@ -26,7 +26,7 @@ from fastanova.runtime.tiles import by_cost, map_tiles
 from fastanova.screening import scoring
 from fastanova.screening.selection import Listing, Selection
 
-# With this many free terms, and rows to spare, bounds finish a search of any size in minutes.
+# Up to this many free terms, and with more rows than columns, branch and bound ends in minutes.
 _MOST_BOUNDED_TERMS = 64
 _MOST_UNBOUNDED_WORK = 1e13
 _WORK_A_CALL = 1e8
@@ -43,7 +43,9 @@ def _checked(request: gate.Request) -> gate.Request:
 def compare_models(
     formulas: Sequence[str], data: Any, y: Any = None, *, weights: Any = None
 ) -> Selection:
-    """Fit candidate models, nested or not, to each response, on the rows that they all have.
+    """Fit candidate models, nested or not, to each response, and return a `Selection`.
+
+    Only the rows that are complete for every candidate are used.
 
     Parameters
     ----------
@@ -52,7 +54,7 @@ def compare_models(
     data, y
         As in `lm`.
     weights
-        A column's name, or one weight a row.
+        A column's name, or one weight per row.
 
     Examples
     --------
@@ -113,7 +115,10 @@ def compare_models(
 
 
 def _requirements(design: Design) -> Flags:
-    """A factor's contrasts within an interaction mean what they do only beside its margin."""
+    """Return a matrix whose entry (t, u) says that term t may enter only with term u.
+
+    A factor's contrasts within an interaction keep their meaning only beside its margin.
+    """
     if not design.intercept and any(term.factors for term in design.terms):
         raise FormulaError("best_subsets needs an intercept in a model with factors")
     names = [{variable.name for variable in term.variables} for term in design.terms]
@@ -178,7 +183,9 @@ def best_subsets(
     force: str | Sequence[str] | None = None,
     weights: Any = None,
 ) -> Selection:
-    """The exact best models of each size, by residual sum, for one response or many.
+    """Find the models of each size with the least residual sum of squares; return a `Selection`.
+
+    The search is exact, and each response has its own.
 
     Parameters
     ----------
@@ -195,7 +202,7 @@ def best_subsets(
     force
         Terms that every model has.
     weights
-        A column's name, or one weight a row.
+        A column's name, or one weight per row.
 
     Examples
     --------

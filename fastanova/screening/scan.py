@@ -31,18 +31,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _RESPONSE_CELLS = 1 << 24
-_BYTES_A_HIT = 200  # with its row of the frame
+_BYTES_A_HIT = 200  # including its row in the DataFrame
 
 
 class Scan(Displayed):
-    """The pairs that `scan` kept.
+    """The result of `scan`: the predictor-response pairs that it kept. ``len`` counts them.
 
     Attributes
     ----------
     n_tests : int
-        The pairs tested, kept or not.
+        The number of pairs tested, whether kept or not.
     n_untested : int
-        The other pairs, whose test is undefined.
+        The number of pairs whose test is undefined.
     left_out : ndarray
         The predictors that add nothing to the covariates.
     status : ndarray
@@ -105,7 +105,7 @@ class Scan(Displayed):
         }
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each pair, the most significant first.
+        """Return a DataFrame with a row for each kept pair, the most significant first.
 
         ``p_adjusted`` is Benjamini-Hochberg over all the tests made. Where pairs were
         discarded it is an upper bound.
@@ -123,7 +123,10 @@ class Scan(Displayed):
         return pd.DataFrame(self._columns)
 
     def plot(self, kind: str = "qq", ax: Any = None) -> Any:
-        """As `Test.plot`. A histogram needs every pair, and a Q-Q plot every pair above a level.
+        """Draw the p-values as `Test.plot` does, and return the axes.
+
+        ``"histogram"`` needs a scan that kept every pair, and ``"qq"`` one that ``top`` did not
+        cut.
 
         Examples
         --------
@@ -182,7 +185,10 @@ def _read_windows(windows: Any, predictors: int, y: Responses) -> tuple[Ints, In
 
 
 def _partners(request: gate.Request, covariates: Covariates, interaction: Any) -> Floats | None:
-    """Centring changes neither the test nor its estimate, and keeps the product's digits."""
+    """Return the columns of the covariate that interacts with each predictor, centred.
+
+    Centring changes neither the test nor its estimate, and keeps the product accurate.
+    """
     if interaction is None or interaction is False:
         return None
     design = request.design
@@ -219,8 +225,8 @@ def _require_room(sizes: Ints, p_threshold: float, top: int) -> None:
 def _sweep_all(
     question: ScanOptions, x: Any, y: Any, starts: Ints, stops: Ints
 ) -> tuple[Findings, int, NDArray[np.uint8]]:
-    """The findings, the pairs that were not left out, and the responses' status."""
-    order = np.argsort(starts, kind="stable")  # neighbours then share their predictors
+    """Scan every pair. Return the findings, the count of pairs not left out, and the status."""
+    order = np.argsort(starts, kind="stable")  # so that a block's windows overlap
     in_order = bool((np.diff(starts) >= 0).all())
     blocks = -(-y.size // _RESPONSE_CELLS)
     parts, pairs, status = [], 0, np.empty(order.size, dtype=np.uint8)
@@ -254,7 +260,7 @@ def scan(
 ) -> Scan:
     """Test each column of ``X`` against each column of ``Y``, on the rows that both have.
 
-    Each pair gets the test of ``x`` in ``lm("y ~ covariates + x")``.
+    Each pair gets the test of ``x`` in ``lm("y ~ covariates + x")``. Returns a `Scan`.
 
     Parameters
     ----------
@@ -268,16 +274,17 @@ def scan(
     p_threshold
         Keep the pairs whose p-value is at most this.
     top
-        Keep each response's best so many. With neither, every pair is kept.
+        Keep this many best pairs for each response. By default every pair is kept.
     windows
-        ``(start, stop)``, each with an entry a response: it meets only ``X[:, start:stop]``.
+        ``(start, stop)``: response j is tested only against ``X[:, start[j]:stop[j]]``.
     missing
         A number that stands for a missing value in ``X``, such as -1 in int8 genotypes.
         Genotypes with such a code are refused unless it is named here; NaN says that there is none.
     factor
-        Test a predictor's distinct values as classes.
+        Whether to treat each predictor as a factor, with its distinct values as levels.
     interaction
-        A covariate's name or position: test its interaction with each predictor, after both.
+        A covariate's name or position. Its interaction with each predictor is then what is tested,
+        adjusted for both main effects.
 
     Examples
     --------
