@@ -1,4 +1,4 @@
-"""Save each scenario as it finishes, and take it up again only if it is surely the same."""
+"""Save each scenario as it finishes, and reuse it only for a verifiably identical study."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ from fastanova.simulation.storage import Saved
 
 
 def _format_1_digest(value: Any) -> str:
-    """How format 1 knew a method's weights."""
+    """Hash a method's weights as checkpoint format 1 did."""
     if isinstance(value, list | tuple):
         return digest(repr(list(map(_format_1_digest, value))))
     is_array = hasattr(value, "__array__") and np.ndim(value)
@@ -35,7 +35,7 @@ def _methods_digest(methods: Sequence[Method], version: int) -> str:
 
 
 def _why_outdated(saved: Saved, cohort: Cohort, member: int) -> str | None:
-    """What a file of format 1 has that the same call would no longer give."""
+    """Say why the same call would no longer give a format 1 file's results; None if it would."""
     drawn, _, y = identity.probe_draws(cohort.scenarios[member], cohort.reps)
     for k, (method, model) in enumerate(zip(cohort.methods, cohort.models, strict=True)):
         truth, terms = saved.outcomes[k].tallies.truth, range(len(model.design.terms))
@@ -56,7 +56,7 @@ class Checkpoint:
     def __init__(
         self, folder: Any, root: bytes, reps: int, alpha: float, methods: Sequence[Method]
     ) -> None:
-        storage.arrow(".parquet")  # a missing library must show before the work, not after it
+        storage.arrow(".parquet")  # fail on a missing library before the work, not after it
         self.folder, self._methods, self._reps = Path(folder), methods, reps
         self._study = {"seed": digest(root), "reps": reps, "alpha": alpha}
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -94,7 +94,7 @@ class Checkpoint:
         return [identity.of_function(m, scenario, self._reps) for m in self._methods if m.function]
 
     def load(self, point: str, cohort: Cohort, member: int) -> list[Tallies] | None:
-        """Each method's tallies, if the scenario has been finished."""
+        """Return each method's saved tallies, or None if the scenario is not finished."""
         if OPAQUE in point and any(x.header["format_version"] == 1 for x in self._saved.values()):
             raise self._refusal(
                 "has format 1, which cannot confirm a grid value such as a function"
@@ -125,7 +125,7 @@ class Checkpoint:
         member: int,
         outcomes: Sequence[Outcome],
     ) -> None:
-        """``shown`` has the grid's values as its frame does, in the row ``position``."""
+        """Write one scenario's file. ``shown`` is its row of the grid, at ``position``."""
         functions = self._functions(cohort, member)
         if self._repeatable is None:
             self._repeatable = all(map(agree, functions, self._functions(cohort, member)))

@@ -12,13 +12,13 @@ from fastanova.kernels.special.polynomials import NODES, NODES_TO_POWERS, TERMS
 from fastanova.runtime.caching import cached_property
 from fastanova.runtime.seeds import Stream, is_scipy_family
 
-_TOLERANCE = 1e-9  # of a piece's error, against the interquartile range or the value
+_TOLERANCE = 1e-9  # for a piece's error, relative to the interquartile range or the value
 _SINGULAR_BELOW = 1e-13
 _Quantile = Callable[[Floats], Any]
 
 
 class QuantileTable:
-    """Polynomial pieces of both tails' quantile functions.
+    """Piecewise polynomial approximations to the quantile functions of both tails.
 
     Draws beyond the pieces, or in one that failed its check, use the functions themselves.
     """
@@ -54,7 +54,7 @@ class QuantileTable:
         count: int,
         onto: Floats | None = None,
     ) -> Floats:
-        """``count`` draws for each centre and spread, added in place ``onto`` an array if given."""
+        """Return ``count`` draws per centre and spread, added in place to ``onto`` if given."""
         out = np.empty((centres.size, count)) if onto is None else onto
         # The chance of more misses than this is under 1e-50.
         missed = np.empty((int(2 * self._missed_share * out.size) + 200, 2))
@@ -101,14 +101,14 @@ def is_distribution(value: Any) -> bool:
 
 
 class Univariate:
-    """A frozen SciPy distribution."""
+    """A frozen SciPy distribution of one variable, with its moments and a fast sampler."""
 
     def __init__(self, frozen: Any) -> None:
         self.frozen = frozen
         self.mean, self.variance = map(float, frozen.stats("mv"))
         self.median = float(frozen.median())
-        # SciPy's formulas can give a finite, even negative, variance where there is none. A true
-        # one has the mean within a standard deviation of the median.
+        # SciPy's formulas can give a finite, even negative, variance where there is none. With a
+        # true variance, the mean lies within one standard deviation of the median.
         if (self.mean - self.median) ** 2 > self.variance * (1 + _TOLERANCE) + _TOLERANCE**2:
             self.variance = np.inf
         self.is_normal = is_scipy_family(frozen) and frozen.dist.name == "norm"
@@ -148,7 +148,7 @@ class Univariate:
 
     @cached_property
     def standard(self) -> tuple[float, float]:
-        """What to subtract and divide by: the mean and sd, or without an sd the median and 1."""
+        """The centre and scale: the mean and sd, or the median and 1 if there is no finite sd."""
         if self.variance == 0:
             raise ValueError("the errors' distribution has no spread")
         return (self.mean, self.variance**0.5) if np.isfinite(self.variance) else (self.median, 1.0)
@@ -201,7 +201,7 @@ def resampler(residuals: Floats) -> Callable[[np.random.Generator, tuple[int, in
 
 
 def _root(covariance: Floats) -> Floats:
-    """The standard deviations times the symmetric root of the correlations.
+    """Return a root of a covariance: the sds times the symmetric root of the correlations.
 
     Eigenvectors differ between BLAS kernels, in sign or more, but this root does not.
     """

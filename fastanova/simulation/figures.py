@@ -15,7 +15,7 @@ _SHOWN_QUANTILES = (0.001, 0.995)
 
 
 class Results(NamedTuple):
-    """A study's three frames, and its level."""
+    """A study's three frames, and its significance level."""
 
     grid: Any
     tests: Any

@@ -1,4 +1,4 @@
-"""Know scenarios and methods by what they give for probe draws, however they are written."""
+"""Fingerprint scenarios and methods by their output on fixed probe draws, not by their code."""
 
 import hashlib
 import inspect
@@ -22,7 +22,8 @@ _SAME_WITHIN = 1e-9
 _PROBE_CELLS = 20_000
 _FEWEST_PROBES, _MOST_PROBES = 8, 256
 
-# What must agree exactly ("text"), to rounding ("numbers"), and where both have it ("constants").
+# A fingerprint. Two agree if "text" is equal, "numbers" are equal to rounding, and the "constants"
+# that both have are equal.
 Identity = dict[str, Any]
 
 
@@ -41,7 +42,7 @@ def agree(first: Identity, second: Identity) -> bool:
 
 
 def _sketch(values: Any) -> list[float]:
-    """Two sums that nearly any change would move, and another machine's rounding would not."""
+    """Reduce values to three numbers that reveal nearly any change larger than rounding."""
     flat = np.nan_to_num(np.ravel(values).astype(np.float64), nan=-2.0, posinf=3.0, neginf=-3.0)
     centred = flat - flat[0]
     return [
@@ -52,7 +53,10 @@ def _sketch(values: Any) -> list[float]:
 
 
 def _constants(function: Any) -> dict[str, str]:
-    """The floats that a function names. One may set a chance too small for a probe to meet."""
+    """Collect the global and closure floats that a function uses.
+
+    One may set a probability too small to affect the probe draws.
+    """
     if not inspect.isfunction(function):
         return {}
     try:
@@ -80,7 +84,7 @@ def of_scenario(scenario: ScenarioState) -> Identity:
 
 
 def probe_draws(scenario: ScenarioState, reps: int) -> tuple[Columns, Floats, Floats]:
-    """As many as a tenth of a study's ``reps``, so that probing costs little beside it."""
+    """Draw the probe replicates: about a tenth of ``reps``, within limits, to keep it cheap."""
     count = min(max(_FEWEST_PROBES, reps // 10), _MOST_PROBES, reps, scenario.tile_reps)
     return scenario.draw_tile(Stream(b"probe", 0), count)
 
@@ -109,9 +113,9 @@ def of_function(method: Method, scenario: ScenarioState, reps: int) -> Identity:
 
 
 def point_names(points: Sequence[dict[str, Any]], scenarios: Sequence[ScenarioState]) -> list[str]:
-    """What each grid point's draws and checkpoint go by, on any machine and version of Python.
+    """Name each grid point, for its seed and checkpoint, the same on any machine and Python.
 
-    A value such as a function has no such description, so the scenario's probe stands for it.
+    A value such as a function has no stable description, so the scenario's fingerprint is added.
     """
     names, seen = list(map(describe, points)), Counter[str]()
     for k, scenario in enumerate(scenarios):

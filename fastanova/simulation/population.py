@@ -1,4 +1,4 @@
-"""``ScenarioState``: the truth that a scenario states, and draws from it."""
+"""``ScenarioState``: a scenario's true model, and how to draw replicates from it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ ByRow = Floats | Callable[[Any], Any]
 
 
 def checked(values: Any, what: str, *shape: int) -> Floats:
-    """A mean or variance, broadcast to (rows,) or (rows, replicates)."""
+    """Validate a mean or variance, and broadcast it to (rows,) or (rows, replicates)."""
     array = as_numbers(values, what)[0]
     fits = all(size in (1, full) for size, full in zip(array.shape, shape, strict=False))
     if array.ndim not in (0, len(shape)) or not fits:
@@ -55,7 +55,7 @@ class ErrorLaw(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ScenarioState:
-    """``mean`` is None where it is a drawn design times ``beta``."""
+    """The data behind a `Scenario`. ``mean`` is None if it is a drawn design times ``beta``."""
 
     model: Model
     beta: Floats | None
@@ -120,7 +120,7 @@ class ScenarioState:
 
     @property
     def tile_reps(self) -> int:
-        """It depends on the scenario alone, since it fixes which draws a stream gives."""
+        """Replicates per tile. It determines the draws, so it must depend only on the scenario."""
         cells = self.n * (1 + len(self.model.predictors.drawn_names))
         reps = min(_TILE_CELLS // cells, _MOST_TILE_REPS)
         # An odd number of blocks keeps the rows of a tile in different cache sets.

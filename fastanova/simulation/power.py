@@ -31,7 +31,7 @@ def _why_not_exact(theory: Theory) -> str | None:
 
 
 def _power(theory: Theory, term: str, alpha: float, kind: int) -> float:
-    """NaN where the test does not exist."""
+    """Return the exact power, or NaN if the test does not exist."""
     if reason := _why_not_exact(theory):
         raise ValueError(
             f"this scenario has no exact power, because {reason}. Use fastanova.simulate."
@@ -44,7 +44,7 @@ def _power(theory: Theory, term: str, alpha: float, kind: int) -> float:
 def power(
     scenario: Scenario, term: str = OVERALL, alpha: float = 0.05, type: int | str = 2
 ) -> float:
-    """The exact power of a term's F test, or of the ``"overall"`` one.
+    """Return the exact power of a term's F test, or of the ``"overall"`` one, at level ``alpha``.
 
     The scenario needs a fixed design that contains the true mean, and normal errors of one
     variance. ``type`` is that of the sums of squares, as in `simulate`.
@@ -69,10 +69,10 @@ def sample_size(
     alpha: float = 0.05,
     type: int | str = 2,
 ) -> int:
-    """The smallest whole n for which ``scenario(n)`` has at least this exact `power`.
+    """Return the smallest n for which ``scenario(n)`` has at least this exact `power`.
 
-    n means whatever the function takes it to, such as rows or rows a group. Power must not
-    fall as it grows.
+    ``scenario`` is a function from a whole number n, such as rows or rows per group, to a
+    `Scenario`. Power must not fall as n grows. ``term``, ``alpha`` and ``type`` are as in `power`.
 
     Examples
     --------

@@ -81,7 +81,7 @@ class Predictors:
         }
 
     def long(self, drawn: Columns, reps: int, names: set[str]) -> dict[str, Any]:
-        """Some columns, as flattened (rows, replicates) arrays."""
+        """Return the drawn and the named fixed columns as flattened (rows, replicates) arrays."""
         fixed = {
             name: _repeated(column, reps) for name, column in self.fixed.items() if name in names
         }
@@ -99,7 +99,7 @@ _SHARED: "WeakValueDictionary[bytes, Predictors]" = WeakValueDictionary()
 
 
 def read_predictors(data: Any, n: int | None) -> Predictors:
-    """Scenarios with equal fixed data get one object, and so share the work on their design."""
+    """Read a scenario's data. Equal fixed data give one object, so work on the design is shared."""
     n = None if n is None else as_count(n, "n")
     if not isinstance(data, Mapping):
         table = Table(data)
@@ -230,7 +230,7 @@ class Model:
         return fit_sample(self.sample_of(x, y, weights), cov, self.estimable)
 
     def stats(self, mean: Floats, effects: Floats, unit: Floats) -> Stats:
-        """Statistics of a fixed design that were not found by fitting."""
+        """Wrap given effects as the ``Stats`` of this fixed design, without fitting."""
         status = np.zeros(mean.size, dtype=np.uint8)
         return Stats(
             np.array([self.rows], dtype=np.int32),

@@ -93,7 +93,7 @@ def _run_tiles(keep: bool, *tiles: tuple[Task, int]) -> list[Found]:
 
 
 class _Collector:
-    """Merges tiles in their own order, however they finish, so that sums keep their bits."""
+    """Runs tiles and merges them in tile order, so that sums do not depend on the scheduling."""
 
     def __init__(self, tasks: list[Task], keep: bool, finished: Callable[[Task], None]) -> None:
         self.tasks, self.keep, self._finished = tasks, keep, finished
@@ -149,7 +149,7 @@ class _Collector:
                         "must name the same results every time"
                     )
                 if total is not part:
-                    if task.cohort.methods[method].function:  # its truths must hold in every tile
+                    if task.cohort.methods[method].function:  # every tile must know a truth
                         total.truth[np.isnan(part.truth)] = np.nan
                     tally.merge(total.tests.reshape(-1, 3), part.tests.reshape(-1, 3))
                     tally.merge(total.estimates.reshape(-1, 3), part.estimates.reshape(-1, 3))
@@ -221,16 +221,18 @@ def simulate(
     methods: Mapping[str, Any] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Study:
-    """Draw and analyse many replicates of each scenario, in memory that does not grow with them.
+    """Draw and analyse many replicates of each scenario, and return a `Study`.
+
+    Unless ``keep`` is set, memory does not grow with the number of replicates.
 
     Parameters
     ----------
     scenario
         A `Scenario`, or a function that makes one from the grid's values as keywords.
     grid
-        A dict of lists, which are crossed; or a frame or list of dicts, with a row a scenario.
+        A dict of lists, which are crossed; or a frame or list of dicts, with one row per scenario.
     reps
-        The replicates of each scenario.
+        The number of replicates of each scenario.
     rng
         A seed or generator. A scenario's draws depend only on it and on its own grid values.
     alpha
@@ -246,7 +248,7 @@ def simulate(
         `AnovaTable`, a `Test`, p-values, or a dict of tests or p-values.
     checkpoint
         A folder, in which each scenario is saved as it finishes. A later call with the same
-        arguments takes those up, and runs only the rest. `read_study` opens it.
+        arguments loads those, and runs only the rest. `read_study` opens it.
 
     Examples
     --------

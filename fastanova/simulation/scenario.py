@@ -34,7 +34,7 @@ def _read_beta(beta: Any, names: list[str]) -> Floats:
 
 
 def _read_by_row(values: Any, what: str, predictors: Predictors) -> ByRow:
-    """A function of drawn columns stays one. Anything else becomes a number for each row."""
+    """Evaluate to a number per row, except that a function stays one if any column is drawn."""
     if callable(values) and predictors.drawn:
         return values
     given = values(dict(predictors.arrays)) if callable(values) else values
@@ -56,7 +56,7 @@ def _read_errors(errors: Any) -> ErrorLaw:
 
 
 class Scenario:
-    """One setting of a simulation study.
+    """One setting of a simulation study: a model to fit, and the truth to draw responses from.
 
     Parameters
     ----------
@@ -66,11 +66,11 @@ class Scenario:
         A table or dict of predictors. A column that is a frozen SciPy distribution is drawn
         afresh for each replicate; ``{("x", "z"): multivariate_normal(...)}`` draws several.
     beta
-        The true coefficients: in order, or a dict by name whose other names are 0.
+        The true coefficients, in order or as a dict by name. Those that a dict omits are 0.
     mean
         The true mean of each row, or a function of the data. By default, the design times ``beta``.
     sigma2
-        The error variance: one, one a row, or a function of the data.
+        The error variance: a number, one number per row, or a function of the data.
     errors
         ``"normal"``; a frozen SciPy distribution, or residuals to draw from, which are
         standardised; or a function of ``(rng, (n, reps))``, whose draws are taken as they are.
@@ -117,10 +117,10 @@ class Scenario:
         return list(self.state.model.design.coef_names)
 
     def draw(self, reps: int = 1, rng: Any = None) -> tuple[dict[str, Any], Floats]:
-        """The data and the responses, (n, reps). Drawn columns are (n, reps) too.
+        """Draw replicates, and return ``(data, Y)``: a dict of columns, and responses (n, reps).
 
-        With the same ``rng`` and ``reps``, these are the rows that `simulate` fits,
-        unless it draws sufficient statistics instead.
+        Drawn columns are (n, reps) too. With the same ``rng`` and ``reps``, these are the rows
+        that `simulate` fits, unless it draws sufficient statistics instead.
 
         Examples
         --------

@@ -177,9 +177,10 @@ def _grid(files: list[Saved]) -> list[dict[str, Any]]:
 
 
 def read_study(folder: str | os.PathLike[str]) -> Study:
-    """Open the scenarios that a checkpoint has finished, from any version. Nothing is run.
+    """Return a `Study` of the finished scenarios in a checkpoint, without running anything.
 
-    The study has its ``grid``, ``tests``, ``estimates`` and plots, but no ``scenarios``.
+    The checkpoint may be from this or any earlier version. The study has its ``grid``, ``tests``,
+    ``estimates`` and plots, but no ``scenarios``.
 
     Parameters
     ----------

@@ -23,7 +23,7 @@ _SHOWN = ("method", "term", "rejection_rate", "rejection_mcse", "exact_power", "
 
 
 def _shown(value: Any) -> Any:
-    """A grid value as a frame can group by it: distributions and functions go by their names."""
+    """Make a grid value fit to group by: distributions and functions become their names."""
     if hasattr(value, "dist") and hasattr(value, "kwds"):
         parameters = [
             *map(str, value.args),
@@ -65,7 +65,7 @@ def shown_points(points: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 class Study(Displayed):
-    """What `simulate` found, with Monte Carlo errors, beside theory where that is exact.
+    """The result of `simulate`: simulated measures, their Monte Carlo errors, and exact values.
 
     Examples
     --------
@@ -99,7 +99,7 @@ class Study(Displayed):
 
     @cached_property
     def grid(self) -> "pd.DataFrame":
-        """A row for each scenario, in the order that `replicates` counts them."""
+        """The grid values: a DataFrame whose row ``i`` is scenario ``i`` of `replicates`."""
         import pandas as pd
 
         return pd.DataFrame(shown_points(self._points), index=range(len(self._points)))
@@ -126,12 +126,18 @@ class Study(Displayed):
 
     @cached_property
     def tests(self) -> "pd.DataFrame":
-        """A row for each scenario, method and term, and for the ``"overall"`` test."""
+        """Rejection rates and mean squares, as a DataFrame.
+
+        It has a row for each scenario, method and term, and for the ``"overall"`` test.
+        """
         return self._frame("term", lambda outcome: outcome.tallies.terms, measures.test_columns)
 
     @cached_property
     def estimates(self) -> "pd.DataFrame":
-        """A row for each scenario, method and coefficient, and for ``"sigma2"`` and ``"r2"``."""
+        """The estimates' bias, standard errors, MSE and coverage, as a DataFrame.
+
+        It has a row for each scenario, method and coefficient, and for ``"sigma2"`` and ``"r2"``.
+        """
         return self._frame(
             "parameter", lambda outcome: outcome.tallies.parameters, measures.estimate_columns
         )
@@ -146,7 +152,9 @@ class Study(Displayed):
         return 0 if name is None else self.methods.index(name)
 
     def replicates(self, i: int = 0, method: str | None = None) -> Fit:
-        """Scenario ``i`` as a `Fit` of its replicates, by the first method or the one named.
+        """Return a `Fit` whose responses are the replicates of scenario ``i``.
+
+        This needs ``simulate(..., keep=True)``. ``method`` is a name; by default the first is used.
 
         Examples
         --------
@@ -188,7 +196,8 @@ class Study(Displayed):
         term
             The test of a power plot; by default the first term.
         scenario, method
-            Whose distributions to draw. A ``method`` also limits the other kinds to it.
+            The scenario's position and the method's name for ``"distributions"``. In the other
+            kinds, ``method`` limits the plot to that method.
         ax
             The axes to draw on.
 

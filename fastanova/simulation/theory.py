@@ -1,4 +1,4 @@
-"""What is known exactly about some scenarios under one model."""
+"""Exact power, expected mean squares and true parameters of scenarios under one model."""
 
 from collections.abc import Iterable, Sequence
 
@@ -43,7 +43,7 @@ def _by_row(values: object, rows: int) -> Floats:
 
 
 def _linear_variance(scenario: ScenarioState) -> float:
-    """The variance of the mean, where drawn columns enter it only as themselves."""
+    """The variance of the true mean; NaN unless drawn columns enter it only as plain terms."""
     model, beta = scenario.model, scenario.beta
     if beta is None or scenario.mean_is_given or not model.centred:
         return np.nan
@@ -66,7 +66,7 @@ def _sources(model: Model, terms: Iterable[Term]) -> set[str]:
 
 
 def _given_coefficients(scenario: ScenarioState, model: Model) -> dict[str, float]:
-    """What ``beta`` says of a model's coefficients.
+    """Return the true coefficients of ``model`` that the scenario's ``beta`` determines.
 
     A name keeps its meaning where the models differ only by terms in other columns. It does not
     where one recodes the other, or has an interaction or power of a column that both use.
@@ -91,7 +91,10 @@ def _given_coefficients(scenario: ScenarioState, model: Model) -> dict[str, floa
 
 
 class Theory:
-    """Arrays have a last axis of scenarios, and NaN where nothing exact is known."""
+    """Exact results for scenarios under one model.
+
+    Results have a last axis of scenarios, and are NaN where nothing exact is known.
+    """
 
     def __init__(
         self, scenarios: Sequence[ScenarioState], model: Model, weights: Floats | None = None
@@ -114,7 +117,7 @@ class Theory:
         """The fit of each true mean. Its residuals are what the model cannot represent."""
         means = np.where(self.known[:, None], self.means, np.inf)
         sample = self.model.sample_of(self.model.sample.x, means.T, self.weights)
-        return fit_sample(sample, "classical", precisely=True)  # the same bits in any company
+        return fit_sample(sample, "classical", precisely=True)  # so batching changes no bits
 
     @property
     def represented(self) -> Flags:
@@ -165,7 +168,7 @@ class Theory:
         return (noise + self.fit.ss_resid) / self.model.df_resid
 
     def truth(self) -> Floats:
-        """The coefficients, then the error variance and R squared."""
+        """The true coefficients, then the true error variance and R squared."""
         model, names = self.model, self.model.design.coef_names
         truth = np.full((len(names) + 2, len(self.scenarios)), np.nan)
         truth[-2] = self.sigma2
