@@ -1,1 +1,1 @@
-"""The one gate for input: formulas, frames and arrays become a ``Design`` and a ``Sample``."""
+"""Check all input, and turn formulas, frames and arrays into a ``Design`` and a ``Sample``."""

@@ -1,1 +1,1 @@
-"""Frames and arrays become columns, labels and a ``Sample``."""
+"""Turn frames and arrays into columns, labels and a ``Sample``."""

@@ -1,4 +1,4 @@
-"""Whatever users hold a column in becomes NumPy numbers, or codes and levels."""
+"""Convert a column from any supported library to NumPy numbers, or to codes and levels."""
 
 import contextlib
 import decimal
@@ -19,9 +19,9 @@ _DENSE_RANGE = 4
 
 
 class Categories(NamedTuple):
-    """Each row's position in ``levels``, or -1 where it is missing.
+    """A factor. ``codes`` has each row's position in ``levels``, or -1 where it is missing.
 
-    ``declared`` ones were categorical in the data, so their levels are surely meant.
+    ``declared`` means that the column was categorical in the data, so its levels are intended.
     """
 
     codes: Slots
@@ -36,12 +36,12 @@ class Unusable(NamedTuple):
     reason: str
 
 
-# Integers with gaps are a masked array, since floats would merge large ones used as labels.
+# Integers with missing values are a masked array, since floats would merge large integer labels.
 Column = NDArray[Any] | Categories | Unusable
 
 
 def compacted(codes: Slots, levels: int) -> tuple[Slots, Ints]:
-    """Number from 0 the codes that occur, and list them. A code of -1 stays."""
+    """Renumber from 0 the codes that occur, keeping -1. Also return their old values."""
     counts = np.zeros(levels, dtype=np.int64)
     count_codes(codes, counts)
     if (seen := np.flatnonzero(counts)).size == levels:
@@ -68,7 +68,7 @@ def factorised(values: Any) -> Categories:
     import pandas as pd
 
     codes, found = pd.factorize(values, sort=True)
-    if found.dtype == np.float32:  # 0.1 is to be found as 0.1
+    if found.dtype == np.float32:  # via text, so that 0.1 does not become 0.100000001
         levels = np.asarray(found).astype(str).astype(np.float64)
     elif values.dtype == np.dtype("datetime64[D]"):
         levels = np.asarray(found).astype("datetime64[D]").astype(object)
@@ -139,7 +139,7 @@ def _from_pandas(series: Any) -> Column:
 
 
 def _from_dictionary(chunked: Any) -> Categories:
-    """An Arrow dictionary may have null or repeated entries, and differ by chunk."""
+    """Read an Arrow dictionary, whose entries may be null, repeat, or differ by chunk."""
     place: dict[Any, int] = {None: -1}
     codes = [np.zeros(0, dtype=np.int32)]
     for chunk in chunked.chunks:

@@ -30,7 +30,9 @@ def _log(x: Floats, base: float | None = None) -> Floats:
 
 
 class _Tape:
-    """What a transform learns from the fitted rows, in order, to be used again on new ones."""
+    """Records the values that a transform learns from the fitted rows, and replays them on new
+    ones.
+    """
 
     def __init__(self, learned: list[Any], replaying: bool) -> None:
         self.replaying, self._learned, self._replay = replaying, learned, iter(learned)
@@ -112,7 +114,7 @@ def _compare(node: Node, table: Table) -> Categories:
 
 
 def _checked(node: Node, result: Any, *operands: Any) -> Any:
-    """R would drop the rows where a function is undefined, which loses data unseen."""
+    """Raise if a function made a NaN from valid input. R would silently drop those rows."""
     undefined = np.isnan(result)
     if undefined.any():
         for operand in operands:
@@ -177,7 +179,7 @@ def _call(node: Node, table: Table) -> Column | float:
 def evaluate(node: Node, table: Table) -> Column | float:
     match node.kind:
         case "name":
-            absent = node.text not in table.keys  # new rows follow the fitted ones in this
+            absent = node.text not in table.keys  # recorded, so that new data reads it alike
             is_constant = node.text in _CONSTANTS and table.learned.setdefault(node, absent)
             return _CONSTANTS[node.text] if is_constant else table[node.text]
         case "number":

@@ -1,4 +1,4 @@
-"""Each way of asking for a fit becomes a ``Request``."""
+"""Check the arguments of each fitting function, and turn them into a ``Request``."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -41,7 +41,7 @@ from fastanova.runtime.messages import Hint, Message
 
 
 class Request(NamedTuple):
-    """``labels`` name the responses, unless they go by position."""
+    """The checked input of a fit. ``labels`` names the responses, or is None for positions."""
 
     design: Design
     sample: Sample
@@ -222,7 +222,7 @@ def from_formula(
 
 
 class TableRows(NamedTuple):
-    """What a formula reads of a table. ``variables`` go by their positions in the formula."""
+    """The columns and rows that a formula uses. ``variables`` is keyed by formula position."""
 
     variables: dict[int, Variable]
     values: dict[str, NDArray[Any]]
@@ -268,9 +268,9 @@ def without_columns(rows: TableRows) -> Request:
 def _hidden_sources(
     design: Design, table: Table, values: dict[str, NDArray[Any]]
 ) -> dict[str, Floats]:
-    """Copies of the numeric columns behind the design's variables that are no terms themselves.
+    """Copy the numeric columns that the design uses only transformed or in interactions.
 
-    A number that is made from text stands for itself.
+    A numeric variable that is computed from text is copied itself.
     """
     assert design.recipe is not None
     plain = {term.name for term in design.terms if term.kind == "numeric"}
@@ -321,7 +321,7 @@ def from_table(
 
 
 def values_of(design: Design, variable: Variable, table: Table) -> NDArray[Any]:
-    """A variable on other rows: its codes by the levels that it has, or (columns, rows) numbers."""
+    """Evaluate a variable on new rows: codes by its fitted levels, or (columns, rows) numbers."""
     node = design.recipe.nodes[variable.name] if design.recipe else Node("name", variable.name)
     column = evaluate.variable(node, table)
     if variable.is_factor:
@@ -330,7 +330,7 @@ def values_of(design: Design, variable: Variable, table: Table) -> NDArray[Any]:
 
 
 def refill(design: Design, table: Table) -> Floats:
-    """The (columns, rows) matrix of a design on other rows."""
+    """Build a design's (columns, rows) matrix on new rows."""
     values = {variable.name: values_of(design, variable, table) for variable in design.variables}
     if [term.kind for term in design.terms] == ["numeric"]:
         return values[design.term_names[0]].astype(np.float64, copy=False)

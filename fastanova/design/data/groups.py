@@ -23,7 +23,7 @@ class Groups(NamedTuple):
 
 
 def _crossed(first: Categories, second: Categories) -> Categories:
-    """The pairs that occur, in order. The levels of ``first`` are tuples already."""
+    """Cross two factors, keeping the pairs that occur. ``first`` must have tuples as levels."""
     size = len(second.levels)
     missing = (first.codes < 0) | (second.codes < 0)
     pairs = factorised(np.where(missing, -1, first.codes.astype(np.int64) * size + second.codes))
@@ -34,7 +34,7 @@ def _crossed(first: Categories, second: Categories) -> Categories:
 
 
 def sort_into_groups(keys: Sequence[Categories]) -> Groups:
-    """Rows with a missing key belong to no group."""
+    """Sort rows by their keys. Rows with a missing key belong to no group."""
     key = keys[0]
     if len(keys) > 1:
         key = Categories(key.codes, np.fromiter(zip(key.levels.tolist()), dtype=object))

@@ -1,4 +1,4 @@
-"""Where two labelled inputs meet, their labels decide: they are matched, or they are refused."""
+"""Match the labels of pandas and xarray inputs, and refuse those that disagree."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,7 +31,7 @@ def labels_of(value: Any, axis: int = 0) -> Any:
 
 
 def require_labels(found: Any, name: str, expected: Any, owner: str) -> None:
-    """Rows are matched by position, so labels that disagree would be silently mismatched."""
+    """Raise if two sets of row labels differ, since rows are matched by position."""
     if found is None or expected is None or len(found) != len(expected):
         return
     if found.equals(expected) if hasattr(found, "equals") else list(found) == list(expected):
@@ -45,7 +45,7 @@ def require_labels(found: Any, name: str, expected: Any, owner: str) -> None:
 
 
 def require_same_rows(axis: int = 0, /, **inputs: Any) -> Any:
-    """Returns the labels that the inputs share along an axis, or None."""
+    """Raise unless the inputs' labels along ``axis`` agree; return those labels, or None."""
     parts: dict[str, Any] = {}
     for name, value in inputs.items():
         if value is None or isinstance(value, np.ndarray):
@@ -64,7 +64,7 @@ def require_same_rows(axis: int = 0, /, **inputs: Any) -> Any:
 
 
 def places_of(wanted: Any, owner: str, found: Any, name: str) -> Ints | slice:
-    """Where each ``wanted`` label is among those ``found``. Everything, if either has no labels."""
+    """Locate each ``wanted`` label in ``found``; a full slice if equal or either is unlabelled."""
     if wanted is None or found is None:
         return slice(None)
     import pandas as pd

@@ -1,4 +1,4 @@
-"""The one rule for which values are the same level."""
+"""Decide which values of a factor are the same level."""
 
 import unicodedata
 from datetime import datetime
@@ -11,7 +11,7 @@ from fastanova.design.formula.syntax import number_label
 
 
 def composed(text: str) -> str:
-    """Unicode can write a letter such as ü in two ways. This is the usual one."""
+    """Normalise text to NFC, since Unicode can write a letter such as ü in two ways."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -28,7 +28,7 @@ def level_label(level: Any) -> str:
 
 
 def _surely_distinct(levels: NDArray[Any]) -> bool:
-    """A quick test, since a key may have a million levels. Floats come sorted."""
+    """Cheaply rule out levels that share a label, as there may be millions. Floats are sorted."""
     if levels.dtype.kind == "f":
         with np.errstate(all="ignore"):
             return bool((np.diff(levels) > 1e-13 * np.abs(levels[1:])).all())
@@ -39,7 +39,7 @@ def _surely_distinct(levels: NDArray[Any]) -> bool:
 
 
 def distinct_levels(levels: NDArray[Any], keep_order: bool) -> tuple[list[int], Any] | None:
-    """Each level's new code and the new levels, unless nothing changes."""
+    """Merge levels that share a label. Return the new codes and levels, or None if not needed."""
     if _surely_distinct(levels):
         return None
     labels = list(map(level_label, levels))

@@ -35,5 +35,5 @@ def through_narwhals(value: Any) -> Any:
 
 
 def offers(value: Any, attribute: str) -> bool:
-    """``hasattr`` would compute the property, which is slow for thousands of columns."""
+    """Whether a value's type has an attribute. Asking the value could run a slow property."""
     return hasattr(type(value), attribute)

@@ -1,4 +1,4 @@
-"""Arrays, series and frames become numbers that kernels can read."""
+"""Convert arrays, series and frames to numbers that kernels can read."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +23,7 @@ from fastanova.runtime.slabs import Slabs, is_sliceable
 def as_numbers(values: Any, what: str) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """An array that kernels can read, copied only if it must be, and its columns' names.
 
-    It is a view of its own, so its shape and type hold whatever the caller does to theirs.
+    The result is a new view, so the caller cannot later change its shape or dtype.
     """
     array, names = _numbers(values, what)
     return array.view(), names
@@ -73,7 +73,7 @@ def _is_frame(values: Any) -> bool:
 
 
 def _whole(frame: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """A frame's names, and if its types allow, all its numbers by its library's own means."""
+    """Return a frame's column names and, if its dtypes allow a direct conversion, its numbers."""
     if isinstance(frame, Mapping):
         return as_labels(frame), None
     if is_pandas(frame, "DataFrame"):

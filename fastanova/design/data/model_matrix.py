@@ -52,7 +52,7 @@ def as_factor(
 
 
 def codes_for(variable: Variable, factor: Categories) -> NDArray[Any]:
-    """Code other rows by a factor's own levels."""
+    """Code new rows by the levels that a factor was fitted with."""
     place = {text: code for code, text in enumerate(variable.labels)}
     unknown = len(place)
     known = [place.get(level_label(level), unknown) for level in factor.levels]
@@ -121,7 +121,7 @@ def fill_matrix(design: Design, values: Values, matrix: Floats) -> None:
 
 
 def require_finite(name: str, values: NDArray[Any], used: Flags) -> None:
-    """``values`` is (columns, rows)."""
+    """Raise if ``values``, which is (columns, rows), is infinite in a used row."""
     if values.dtype.kind == "f" and np.isinf(values).any():
         rows = np.flatnonzero(np.isinf(values).any(axis=0) & used)
         if rows.size:

@@ -1,4 +1,4 @@
-"""Check responses and weights against the rows, and find the rows that nobody uses."""
+"""Check responses and weights against the rows, and find the rows that no response uses."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ MOST_ROWS = 2**31 - 1
 
 
 class Responses(NamedTuple):
-    """``values`` is (rows, width). Without ``names``, responses go by their positions."""
+    """The responses: ``values`` is (rows, responses), and ``names`` is None if they have none."""
 
     values: NDArray[Any]
     names: NDArray[Any] | None
@@ -57,7 +57,7 @@ def refuse_weights() -> ValueError:
 
 
 def read_weights(values: NDArray[Any], shape: tuple[int, ...]) -> Weights:
-    """Weights for responses of this (rows, width). Kernels check cell weights as they go."""
+    """Check weights for responses of this shape. Kernels check cell weights as they read them."""
     if values.shape == shape and shape[1] > 1 and getattr(values, "strides", (0, 1))[1] != 0:
         return Weights(by_cell=values)
     if values.shape not in (shape, shape[:1], (shape[0], 1)):

@@ -13,14 +13,14 @@ from fastanova.runtime.slabs import Slabs
 
 @dataclass(frozen=True)
 class Sample:
-    """``y`` is (rows, width), and ``x`` is (rows, 1 or width, columns) without the intercept.
+    """The responses, design and weights of a fit.
 
-    ``row_weights`` are 0 for rows that no response uses, and may be one for all.
-    ``cell_weights``, if any, are shaped like ``y``. Groups are ``bounds`` in rows that were
-    sorted from the input's by ``order``. ``codes`` has each factor's level in each row,
-    and ``index`` and ``column_labels`` are the input's, if it had any.
-    ``sources`` are the numeric columns
-    that the design uses only transformed or in interactions.
+    ``y`` is (rows, m), and ``x`` is (rows, 1 or m, columns) without the intercept.
+    ``row_weights`` are 0 for rows that no response uses, and may be a single value for all rows.
+    ``cell_weights``, if any, are shaped like ``y``. ``order`` sorts the input's rows by group, and
+    group g is then ``bounds[g]:bounds[g + 1]``. ``codes`` has each factor's level in each row.
+    ``index`` and ``column_labels`` are the input's, if it had any. ``sources`` are the numeric
+    columns that the design uses only transformed or in interactions.
     ``y``, cell weights and stacked designs are the caller's own arrays; the rest are copies.
     """
 
@@ -78,7 +78,7 @@ class Sample:
         return Problems(*views, bounds, self.y.shape[1], self.width, int(self.intercept))
 
     def borrowed(self) -> list[NDArray[Any]]:
-        """The caller's arrays, each (rows, width): those whose checksums a fit keeps."""
+        """The arrays that still belong to the caller, and so are checksummed; each like ``y``."""
         if self.layout == "grouped":
             return []
         designs = list(np.moveaxis(self.x, 2, 0)) if self.layout == "stacked" else []

@@ -14,8 +14,8 @@ from fastanova.runtime.messages import Hint, Message
 class Table:
     """The columns of a pandas, Polars or Arrow table, a record array or a dict.
 
-    With several ``replicates``, each column is a flattened (rows, replicates) array. Given
-    what transforms such as ``poly`` have ``learned`` from another table, they use that.
+    With several ``replicates``, each column is a flattened (rows, replicates) array. If ``learned``
+    is given, transforms such as ``poly`` reuse the parameters that they found on another table.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Refuse text that would become a factor, or two levels, only by a slip in the data."""
+"""Refuse text columns in which a likely typo turns numbers into a factor, or splits a level."""
 
 import re
 import unicodedata

@@ -1,1 +1,1 @@
-"""A formula's text becomes terms, without any data."""
+"""Parse a formula into terms, without any data."""

@@ -14,7 +14,7 @@ _DEEPEST = 50
 
 
 class _Reader:
-    """A value is the multiple of each name, and then a constant."""
+    """Parses linear equations. An expression is a vector: each name's multiple, then a constant."""
 
     def __init__(self, text: str, names: list[str]) -> None:
         self.text, self.names, self.place = text, names, 0
@@ -88,7 +88,7 @@ class _Reader:
         return value
 
     def equations(self) -> list[Floats]:
-        """Each side less the next. A lone side is to be 0."""
+        """Return a row for each equation, left side minus right. A lone expression equals 0."""
         rows: list[Floats] = []
         while self.place < len(self.tokens) or not rows:
             sides = [self.total(0)]

@@ -20,7 +20,7 @@ _Terms = list[frozenset[int]]
 
 
 class Formula(NamedTuple):
-    """``terms`` are in R's order, each the positions of its ``variables``."""
+    """An expanded formula. ``terms`` are in R's order, each as positions in ``variables``."""
 
     text: str
     responses: tuple[Node, ...]
@@ -143,7 +143,7 @@ def expand(text: str, columns: tuple[str, ...] = ()) -> Formula:
 
 
 def merge(formulas: Sequence[Formula]) -> Formula:
-    """The first's responses, with the variables of all, and a term for each that is in one."""
+    """Combine formulas: the first's responses, all variables, and a term per variable used."""
     nodes = tuple(dict.fromkeys(node for formula in formulas for node in formula.variables))
     used = {formula.variables[k] for formula in formulas for term in formula.terms for k in term}
     terms = tuple((k,) for k, node in enumerate(nodes) if node in used)

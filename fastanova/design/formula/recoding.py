@@ -65,10 +65,10 @@ def _columns(
 
 
 def recode(design: Design, present: Levels, sum_to_zero: bool) -> tuple[Floats, Ints] | None:
-    """The columns that the ``present`` levels alone would give, and each term's bounds.
+    """Express the columns that the ``present`` levels alone would give in the design's columns.
 
-    A row of the result weights the design's columns, and then a constant. Factors that
-    ``present`` omits have all their levels. None if the design does not span them.
+    Returns the weights and each term's bounds, or None if the design does not span those columns. A
+    row weights the design's columns, then a constant. Factors not in ``present`` keep all levels.
     """
     own, _ = _columns(design, {}, _treatment)
     wanted, bounds = _columns(design, present, _sum_to_zero if sum_to_zero else _treatment)

@@ -23,8 +23,11 @@ class FormulaError(ValueError):
 
 
 class Node(NamedTuple):
-    """``text`` is the name, literal, function or operator. A chain joins its ``args`` from
-    the left by ``labels``; in a call, those are the arguments' names, or empty."""
+    """A node of a formula's syntax tree. ``text`` is the name, literal, function or operator.
+
+    In a chain, ``labels`` are the operators that join ``args`` from the left. In a call, they are
+    the arguments' names, or empty strings.
+    """
 
     kind: Literal["name", "number", "string", "call", "group", "unary", "chain"]
     text: str = ""

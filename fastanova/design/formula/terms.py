@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Variable(NamedTuple):
-    """``labels`` are a factor's levels, or the suffixes of a numeric variable's columns."""
+    """A factor with its levels as ``labels``, or a numeric variable with its column suffixes."""
 
     name: str
     is_factor: bool = False
@@ -76,7 +76,7 @@ class Term(NamedTuple):
 
 
 def combinations(choices: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:
-    """One of each, with the first varying fastest, as R orders an interaction's columns."""
+    """The Cartesian product with the first varying fastest, as R orders interaction columns."""
     return (choice[::-1] for choice in itertools.product(*reversed(choices)))
 
 
@@ -105,8 +105,11 @@ def code_terms(products: Sequence[tuple[Variable, ...]], intercept: bool) -> tup
 
 
 class Recipe(NamedTuple):
-    """How a formula's variables come from a table: their expressions by name, what transforms
-    learned, and the column that had the weights."""
+    """What is needed to compute a formula's variables from new data.
+
+    ``nodes`` has each variable's expression, ``learned`` the parameters of transforms such as
+    ``poly``, and ``weights`` the name of the weights' column.
+    """
 
     nodes: dict[str, Node]
     learned: dict[Node, Any]
@@ -115,7 +118,7 @@ class Recipe(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """A model's terms. The intercept, if there is one, is column 0 and no term."""
+    """A model's terms. The intercept, if there is one, is column 0 and is not a term."""
 
     terms: tuple[Term, ...]
     intercept: bool
@@ -197,7 +200,7 @@ def numbered(count: int) -> tuple[str, ...]:
 
 @lru_cache(maxsize=16)
 def numeric_design(columns: tuple[str, ...] | int, intercept: bool) -> Design:
-    """A term for each of some named columns, or of so many numbered ones."""
+    """Build a design with a numeric term per column, given their names or their number."""
     names = numbered(columns) if isinstance(columns, int) else columns
     terms = tuple(Term((Variable(name),), (0,)) for name in names)
     return Design(terms, intercept, f"~ {right_side(names, intercept)}")
