@@ -1,1 +1,1 @@
-"""Settings, and the one map over tiles. Nothing else in the package knows of threads."""
+"""Settings, memory and the parallel map over tiles: short ranges of a job's items."""

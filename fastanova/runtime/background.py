@@ -21,7 +21,7 @@ _SECONDS_OF_GRACE = 0.3
 def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]]) -> list[Result]:
     """Run one task here, and the others on threads that have the caller's settings.
 
-    If Ctrl-C comes while they are waited for, they end by themselves, unheeded.
+    After Ctrl-C, the other threads are left to finish and their results are discarded.
     """
     outcomes: list[Future[Result]] = [Future() for _ in others]
     for outcome, task in zip(outcomes, others, strict=True):
@@ -40,5 +40,5 @@ def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]])
 
 
 def interruptibly(task: Callable[[], Result], nanoseconds: float) -> Result:
-    """Run a step that cannot be split, so that Ctrl-C is heard however long it takes."""
+    """Run a step that cannot be split, on another thread if it is long, so that Ctrl-C works."""
     return task() if nanoseconds < _LONGEST_UNHEARD else alongside(tuple, [task])[0]

@@ -7,8 +7,10 @@ Value = TypeVar("Value")
 
 
 class cached_property(functools.cached_property[Value]):
-    """Without Python 3.11's lock, which all instances share: threads would take turns, and a
-    fork could inherit it held."""
+    """``functools.cached_property`` without the lock that Python 3.11 shares among instances.
+
+    That lock would serialise threads, and a fork could inherit it while held.
+    """
 
     if not TYPE_CHECKING:
 

@@ -1,4 +1,4 @@
-"""What a tile knows of its job: that the threads are busy, and whether to give up."""
+"""Let running code ask whether it is inside a tile, and whether its job has been cancelled."""
 
 import threading
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def on_one_thread(cancelled: threading.Event | None = None) -> Iterator[None]:
 
 
 def raise_if_cancelled() -> None:
-    """For a tile that cannot be short, between its steps."""
+    """Raise `Cancelled` if the job has been. Long tiles call this between their steps."""
     cancelled = _cancelled.get()
     if cancelled is not None and cancelled.is_set():
         raise Cancelled

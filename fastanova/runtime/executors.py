@@ -1,4 +1,4 @@
-"""Send pieces of a job, each some whole tiles, to the executor that the settings name.
+"""Send pieces of a job, each a run of whole tiles, to the executor that the settings name.
 
 A piece runs on one thread. Which tiles make a piece never changes a result.
 """
@@ -22,7 +22,7 @@ _WORKERS_IF_UNKNOWN = 8
 
 
 def chosen() -> Any:
-    """None within a tile, whose worker must not wait for others."""
+    """Return the configured executor; None inside a tile, whose worker must not wait for others."""
     return None if within_a_tile() else settings.current().executor
 
 
@@ -64,7 +64,7 @@ def _submitter(executor: Any, job: tuple[Callable[..., Any], Any]) -> Callable[[
 def spread(
     function: Callable[..., Result], shared: Any, pieces: Iterable[tuple[Any, ...]], count: int
 ) -> Iterator[Result]:
-    """Each ``function(shared, *piece)`` of ``count``, in order. Pieces are made as needed."""
+    """Yield ``function(shared, *piece)`` for each of ``count`` pieces, in order and lazily."""
     executor, progress = chosen(), Progress(count)
     waiting: deque[Any] = deque()
     try:
@@ -88,7 +88,7 @@ def spread(
 
 
 def piece_bounds(count: int, size: int = 1, most: int | None = None) -> list[tuple[int, int]]:
-    """Ranges of whole tiles of ``size``, as ``map_tiles`` makes them, of at most about ``most``."""
+    """Split ``count`` items into pieces of whole tiles of ``size``, up to about ``most`` each."""
     tiles, executor = max(1, count // size), chosen()
     each = tiles if executor is None else -(-tiles // (_PIECES_A_WORKER * _workers(executor)))
     each = each if most is None else min(each, max(1, most // size))

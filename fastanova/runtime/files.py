@@ -9,7 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Write to the path that this gives, and it takes the place of ``path`` if all goes well."""
+    """Yield a temporary path to write to, which replaces ``path`` if the block succeeds."""
     path = path.resolve()
     draft = path.with_name(f".{secrets.token_hex(8)}.part")
     try:

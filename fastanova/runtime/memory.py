@@ -39,8 +39,11 @@ def require_memory(size: float, what: str, remedy: str) -> None:
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Dask starts workers with glibc told to give every freed array back to the system. Each
-    tile would then fault its memory in again, which doubles a study's time."""
+    """Stop glibc from returning freed memory to the system within the block.
+
+    Dask's workers are set to return it at once. Each tile would then fault its memory in again,
+    which doubles a study's time.
+    """
     threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     if not threshold.isdigit() or platform.libc_ver()[0] != "glibc":
         yield
@@ -59,8 +62,8 @@ def keeping_freed_memory() -> Iterator[None]:
 def output(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """An empty array that, if large, lies on whole huge pages.
 
-    Faulting in small pages can take longer than computing what goes in them. NumPy asks
-    for huge ones from twice their size, and the excess is never touched.
+    Faulting in small pages can take longer than computing what goes in them. NumPy asks for
+    huge pages only for arrays that span two, so this allocates extra, which is never touched.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _HUGE_PAGE // 4:

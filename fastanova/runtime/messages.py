@@ -1,4 +1,4 @@
-"""Messages whose remedies each interface spells in its own way."""
+"""Messages whose advice is worded differently by the Python API and the command line."""
 
 import enum
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Any, Self
 
 
 class Hint(enum.Enum):
-    """A part of a message that belongs to the interface. Its value is the Python API's."""
+    """A part of a message that depends on the interface. Its value is the Python API's wording."""
 
     BY = "by="
     CATEGORICAL = "make the column categorical"

@@ -1,4 +1,4 @@
-"""A bar for slow steps."""
+"""A progress bar for slow steps."""
 
 import sys
 import time
@@ -38,7 +38,7 @@ class Progress:
 
 
 def progress_over(steps: Sequence[Step]) -> Iterator[Step]:
-    """Steps that must go in order, each with tiles of its own, under one bar."""
+    """Yield steps in order under one progress bar."""
     progress = Progress(len(steps))
     try:
         for done, step in enumerate(steps):

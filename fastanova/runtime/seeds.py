@@ -1,4 +1,4 @@
-"""Random streams that depend on a seed and on what they are for, never on who runs them."""
+"""Random streams that depend on a seed and a purpose, never on the thread that uses them."""
 
 import hashlib
 import numbers
@@ -17,13 +17,15 @@ _WARM_UP = 12 * GENERATORS
 
 
 def root_key(rng: Any) -> bytes:
-    """From anything that ``numpy.random.default_rng`` takes."""
+    """Derive a 32-byte key from anything that ``numpy.random.default_rng`` accepts."""
     return np.random.default_rng(rng).bytes(32)
 
 
 def is_scipy_family(value: Any) -> bool:
-    """Whether it is a frozen distribution that its family and parameters define. A table or a
-    histogram holds data too, and may have any name."""
+    """Whether ``value`` is a frozen SciPy distribution defined by its family and parameters.
+
+    One built from a table or a histogram is not: it holds data too, and may have any name.
+    """
     family = getattr(value, "dist", None)
     named = getattr(sys.modules.get("scipy.stats"), str(getattr(family, "name", "")), None)
     return hasattr(value, "kwds") and named is not None and type(named) is type(family)

@@ -106,17 +106,17 @@ def config(
     Parameters
     ----------
     threads
-        By default the cores that the process may use, or fewer if ``NUMBA_NUM_THREADS``
-        or ``OMP_NUM_THREADS`` says so.
+        The most threads to use. By default, the cores that the process may use, or fewer if
+        ``NUMBA_NUM_THREADS`` or ``OMP_NUM_THREADS`` says so.
     memory
-        Bytes of scratch space for all threads together, 1 GiB by default. Fewer threads
-        run where theirs would exceed it, and a matrix on disk is read an eighth of it at a time.
+        Bytes of scratch space for all threads together, 1 GiB by default. Fewer threads run if
+        they would exceed it. A matrix on disk is read in slabs of at most an eighth of this size.
     progress
         Whether a step that lasts over two seconds shows a bar. By default it does in a
         terminal or a notebook.
     executor
         A Dask ``Client`` or a ``concurrent.futures.Executor``, to which fits, studies, scans
-        and resampling then send their work. False brings it back to this process.
+        and resampling then send their work. False runs the work in this process again.
 
     Examples
     --------

@@ -28,7 +28,7 @@ def is_mapped(array: Any) -> bool:
 
 
 def is_sliceable(values: Any) -> bool:
-    """Whether it is a numeric matrix that kernels cannot read in place, and need not copy whole."""
+    """Whether ``values`` is a numeric matrix to be read in slabs, not in place or all at once."""
     dtype = getattr(values, "dtype", None)
     if not isinstance(dtype, np.dtype) or dtype.kind not in "fiub" or hasattr(values, "toarray"):
         return False
@@ -50,12 +50,12 @@ def slab_width(rows: int) -> int:
 
 
 class Slabs:
-    """Indexing reads. Rows and columns are chosen independently, by slices or positions."""
+    """A matrix that is read only when indexed. Rows and columns are indexed independently."""
 
     ndim = 2
 
     def __init__(self, source: Any, like: Any = None) -> None:
-        """With no ``source``, it stands for a matrix ``like`` another, which was left behind."""
+        """Wrap ``source``. If it is None, keep only the shape and dtype of ``like``."""
         described = source if like is None else like
         if np.isnan(described.shape).any():
             raise ValueError(
@@ -141,7 +141,7 @@ def map_slabs(
     tile: int,
     span: tuple[int, int] | None = None,
 ) -> Iterator[Result]:
-    """Each ``function(shared, first column, *blocks)``, in order, over slabs of whole tiles.
+    """Yield ``function(shared, first column, *blocks)`` for each slab of whole tiles, in order.
 
     All the matrices, of which any but the first may be None, have their columns on axis 1.
     """

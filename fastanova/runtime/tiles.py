@@ -1,7 +1,7 @@
 """Run a task over tiles of a range, on threads.
 
-Tiles depend only on the size of the job, so the settings never change a result, and are short,
-so that Ctrl-C is soon heard.
+A tile is a run of consecutive items. Tiles depend only on the size of the job, so no setting
+affects results. They are short, so that Ctrl-C takes effect quickly.
 """
 
 import threading
@@ -17,7 +17,7 @@ from fastanova.runtime.progress import Progress
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 
-# A tile's nanoseconds. The shortest just repays starting a thread.
+# Bounds on a tile's duration in nanoseconds. The shortest just repays starting a thread.
 _SHORTEST, _LONGEST = 60_000, 400_000
 _TILES_A_SHORT_JOB = 8
 
@@ -25,7 +25,7 @@ _TILES_A_SHORT_JOB = 8
 class Tiling(NamedTuple):
     """``total`` items in tiles of ``size``, each taking about ``nanoseconds``, if that is known.
 
-    A remainder joins the last tile, unless it has the ``least`` for a tile of its own.
+    A remainder joins the last tile, unless it has at least ``least`` items.
     """
 
     total: int
@@ -48,7 +48,7 @@ def tile_size(nanoseconds_each: float, multiple: int = 1, nanoseconds: float = _
 
 
 def by_cost(total: int, nanoseconds_each: float, multiple: int = 1) -> Tiling:
-    """Tiles of at least ``multiple`` items, which are shorter where the whole job is."""
+    """Tile a job by its cost per item, in multiples of ``multiple``. Short jobs get short tiles."""
     whole = total * nanoseconds_each
     if whole < 2 * _SHORTEST:
         return Tiling(total, total + 1)
@@ -120,7 +120,7 @@ def collect_tiles(
     new_work: Callable[[], Work],
     room: int = 0,
 ) -> list[Result]:
-    """``map_tiles``, with what the tiles return, in their order."""
+    """Run ``map_tiles``, and return the tiles' results in order."""
     results: dict[int, Result] = {}
 
     def keep(start: int, stop: int, work: Work) -> None:
