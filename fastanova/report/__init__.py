@@ -1,1 +1,1 @@
-"""Plain numbers become text, Markdown, HTML, LaTeX and frames. No statistics are computed here."""
+"""Format plain numbers as text, Markdown, HTML, LaTeX and frames. No statistics are computed."""

@@ -1,4 +1,4 @@
-"""Lines and grids of plain text, and the four ways to write them. Text always stays text."""
+"""Write lines and tables as text, Markdown, HTML or LaTeX, escaping all their content."""
 
 import html
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Grid(NamedTuple):
-    """A table whose first column names the rows. ``marks`` makes the last one flush left."""
+    """A table whose first column names the rows. ``marks`` left-aligns the last, for stars."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -135,7 +135,7 @@ _WRITERS = {
 
 
 class Verbatim(str):
-    """A line of ours whose tabs are meant."""
+    """A line that is written by this package and whose tabs must not be escaped."""
 
 
 def _escaped(block: Block, escape: Callable[[str], str]) -> Block:
@@ -161,7 +161,7 @@ class Displayed:
 
 
 class Document(Displayed):
-    """A printed result.
+    """A printable result, as from `Fit.summary`. It shows as text, or as HTML in a notebook.
 
     Examples
     --------
@@ -177,7 +177,7 @@ class Document(Displayed):
         return self
 
     def format(self, to: str = "text") -> str:
-        """Write it as ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
+        """Return it as a string in ``"text"``, ``"markdown"``, ``"html"`` or ``"latex"``.
 
         Examples
         --------

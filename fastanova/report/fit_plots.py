@@ -129,7 +129,7 @@ def is_interactive() -> bool:
 
 
 def variance_slider(parts: Parts, estimate: float) -> Any:
-    """The figure keeps the slider, as ``figure.slider``, or it would stop responding."""
+    """Draw the decomposition with a slider for σ², kept alive as ``figure.slider``."""
     from matplotlib.widgets import Slider
 
     figure, (ax, below) = load_pyplot().subplots(2, 1, height_ratios=[14, 1], layout="constrained")

@@ -24,7 +24,7 @@ def text_column(texts: Sequence[str], repeats: int) -> Any:
 def long_frame(
     responses: NDArray[Any], terms: Sequence[str] | None, columns: Mapping[str, Any]
 ) -> "pd.DataFrame":
-    """A row for each response, or each of its terms. Columns broadcast to (terms, responses)."""
+    """Build a frame with a row per response and term. Columns broadcast to (terms, responses)."""
     import pandas as pd
 
     shape = (1 if terms is None else len(terms), len(responses))

@@ -1,4 +1,4 @@
-"""The tables that people know: R's, the textbook's, Excel's, and overviews of a batch."""
+"""Lay out tables in the styles of R, textbooks and Excel, and overviews of many responses."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def _with_p_values(
 
 
 def _keeping_small(texts: list[str], values: Values, digits: int) -> list[str]:
-    """Write in its own notation a value that the column's would show as zero."""
+    """Reformat the nonzero values that the column's shared format would show as zero."""
     lost = [
         k
         for k, value in enumerate(values)

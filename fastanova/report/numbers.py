@@ -14,7 +14,7 @@ def _exponent_and_digits(value: float, digits: int) -> tuple[int, int]:
 
 
 def column(values: Iterable[float], digits: int, missing: str = "") -> list[str]:
-    """Enough decimals to give each value its digits, unless scientific notation is narrower."""
+    """Format to at least ``digits`` significant digits, in fixed or, if narrower, e notation."""
     values = [float(value) + 0.0 for value in values]
     shapes = [
         (value < 0, *_exponent_and_digits(value, digits))

@@ -27,7 +27,7 @@ class Histogram(NamedTuple):
 
 
 def plain(text: object) -> str:
-    """Matplotlib reads text between dollar signs as mathematics."""
+    """Escape dollar signs, between which Matplotlib would read mathematics."""
     return str(text).replace("$", r"\$")
 
 
@@ -109,7 +109,7 @@ def p_histogram(counts: Any, edges: Any, ax: Any) -> Any:
 
 
 def _within_view(strength: Any) -> Any:
-    """A p-value of exactly 0 is drawn just above the others."""
+    """Cap -log10 p, so that a p-value of exactly 0 is drawn just above the others."""
     return np.minimum(strength, 1.1 * strength[np.isfinite(strength)].max(initial=1.0))
 
 
@@ -138,7 +138,7 @@ def volcano(estimate: Any, name: str, strength: Any, found: Any, rate: float, ax
 
 
 def resampled(draws: Any, name: str, observed: float, note: str, ends: Any, ax: Any) -> Any:
-    """``note`` labels the interval's ``ends``, or without them the observed value."""
+    """Draw a histogram of draws. ``note`` labels the interval's ``ends``, or else ``observed``."""
     finite = draws[np.isfinite(draws)]
     if not finite.size:
         raise ValueError(f"{name} has no resampled values to draw")
