@@ -1,1 +1,1 @@
-"""The ``fastanova`` command: files in, files out, and the public API between."""
+"""The ``fastanova`` command, which reads files, calls the public API and writes files."""

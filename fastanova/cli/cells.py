@@ -8,7 +8,7 @@ from typing import Any
 from fastanova.cli.reading import Reading, arrow
 
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)"
-# Among labels these are labels: "null" may be a genotype, and "-" a strand.
+# These mean missing only in numeric columns. In text, "null" may be a genotype and "-" a strand.
 MISSING_WORDS = ("N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 MISSING_NUMBER = (
     *("", "NA", *MISSING_WORDS),
@@ -38,7 +38,7 @@ def matching(texts: Any, pattern: str) -> Any:
 
 
 def all_match(texts: Any, pattern: str) -> bool:
-    """Whether some are not missing, and all of those match."""
+    """Whether at least one text is present, and all that are present match."""
     return bool(arrow(".compute").all(matching(texts, pattern)).as_py())
 
 
@@ -56,7 +56,7 @@ def missing_codes(spellings: Sequence[str]) -> list[float]:
 
 
 def without(column: Any, spellings: Sequence[str]) -> Any:
-    """A column of any type, with null in place of those values."""
+    """Replace these spellings of a missing value by null, in a column of any type."""
     pa, pc = arrow(), arrow(".compute")
     kind = column.type
     if pa.types.is_dictionary(kind):  # a null entry makes its rows missing
@@ -98,7 +98,7 @@ def _grouped(mark: str) -> str:
 
 
 def shown_decimal(columns: Sequence[Any]) -> str | None:
-    """The mark of most of the numbers that cannot be thousands, if there are any."""
+    """Infer the decimal mark from numbers where it cannot mark thousands; None if none do."""
     pc, counts = arrow(".compute"), {}
     for mark in ",.":
         marked = (x.filter(pc.match_substring(x, mark)) for x in columns)
@@ -115,10 +115,11 @@ def shown_decimal(columns: Sequence[Any]) -> str | None:
 def refuse_thousands(
     reading: Reading, separator: str, cells: Any, elsewhere: str | None = None
 ) -> None:
-    """For cells that show no decimal mark, though other columns may show one ``elsewhere``.
+    """Raise if a mark in cells such as ``1,234`` could mean decimals or thousands.
 
-    A mark is in doubt beside hundreds that have none. Without any evidence a comma always is, and
-    a point is where semicolons suggest that decimals have commas.
+    ``elsewhere`` is the decimal mark that other columns show. A mark is ambiguous beside plain
+    three-digit numbers. With no other evidence a comma always is, and so is a point in a file
+    separated by semicolons, whose decimals usually have commas.
     """
     hundreds = first_match(cells, r"-?[1-9]\d\d") is not None
     doubts = {
@@ -136,7 +137,7 @@ def refuse_thousands(
 def rows_of_data(
     reading: Reading, count: int, label_of: Callable[[int], str], is_unique: Callable[[str], bool]
 ) -> int:
-    """Leave out totals at the end. Other rows that look like summaries may be data, so ask."""
+    """Count the rows before any final totals. Raise if another row looks like a summary."""
     if reading.footer is not None:
         if reading.footer >= count:
             raise reading.refusal(f"--footer leaves none of its {count:,} rows")
@@ -161,7 +162,7 @@ def rows_of_data(
 
 
 def refuse_subtotals(reading: Reading, labels: Any) -> None:
-    """A label such as ``Total`` that recurs, as the column's other labels do, is just a level."""
+    """Raise on likely subtotal rows. A ``Total`` that recurs as other labels do is a level."""
     pc = arrow(".compute")
     flagged = matching(labels, rf"(?i)(.+ )?(sub)?({'|'.join(_TOTALS)})( \(.*\))?:?")
     if not len(found := labels.filter(flagged)):

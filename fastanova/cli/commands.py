@@ -25,7 +25,7 @@ Notify = Callable[[str], None]
 
 
 def _for_file(path: Path, given: Iterable[str], paths: Sequence[Path]) -> list[tuple[bool, str]]:
-    """Of some ``[FILE=]VALUE``, those that apply to a file, and whether each names it."""
+    """Select the ``[FILE=]VALUE`` options for a file, as (names the file, value), named last."""
     found = []
     for text in given:
         name, _, value = text.partition("=")
@@ -42,7 +42,7 @@ def _for_file(path: Path, given: Iterable[str], paths: Sequence[Path]) -> list[t
 def _readings(
     arguments: Namespace, notify: Notify, *matrices: Path, sheet: Path | None
 ) -> list[Reading]:
-    """How to read each matrix, and then the sheet."""
+    """Return the reading options of each matrix, and then of the sheet."""
     paths = [*matrices, *filter(None, [sheet])]
     require_writable(arguments.output, paths)
 
@@ -52,7 +52,7 @@ def _readings(
 
     def reading(place: int, path: Path) -> Reading:
         ids = _for_file(path, arguments.id, paths)
-        if place == len(matrices):  # an --id that names no file is the matrices'
+        if place == len(matrices):  # an --id that names no file applies only to the matrices
             ids = [*_for_file(path, arguments.sample_id, paths), *(x for x in ids if x[0])]
         return Reading(
             path,
@@ -93,7 +93,7 @@ def _uses(arguments: Namespace, keys: Sequence[str | None]) -> Uses:
 def _read_matrices(
     readings: Sequence[Reading], sheet_names: Sequence[str], samples: Sequence[str]
 ) -> list[Matrix]:
-    """``samples`` are the ids that a sheet with those columns has, on either side."""
+    """Read the matrices. ``samples`` are the sheet's row and column ids, to match against."""
     found = [read_matrix(reading) for reading in readings]
     present = {*sheet_names}.union(*(matrix.names for matrix in found))
     for name in {name for reading in readings for name in reading.ignored} - present:
@@ -127,7 +127,7 @@ def table(arguments: Namespace, notify: Notify) -> None:
     if data is None:
         raise reading.refusal("it has no named column")
     fit = fa.lm(arguments.formula, data, by=arguments.by or None, **_model_options(arguments, data))
-    whole = fit.anova(arguments.type)  # what is refused is refused before anything is printed
+    whole = fit.anova(arguments.type)  # raise any error before anything is printed
     if arguments.output is not None:
         frame = whole.to_frame(residuals=True)
         frame["response"] = [

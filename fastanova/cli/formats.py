@@ -1,4 +1,4 @@
-"""The formats of the field: where each has its table, its ids and its annotations."""
+"""Genomics file formats, and where each has its table, its ids and its annotations."""
 
 import re
 from collections.abc import Callable
@@ -10,22 +10,22 @@ def _itself(name: str) -> list[str]:
 
 
 def _file_or_stem(name: str) -> list[str]:
-    """featureCounts names a sample by the path of its alignments."""
+    """List a sample's possible names, since featureCounts uses the path of its alignments."""
     file = re.split(r"[/\\]", name)[-1]
     return [name, file, re.sub(r"\.(bam|sam|cram)$", "", file), file.partition(".")[0]]
 
 
 def _without_family(name: str) -> list[str]:
-    """PLINK joins the family's id and the sample's with an underscore, and either may have more."""
+    """List a sample's possible names. PLINK writes family_sample, and both may contain "_"."""
     return [name, *(name[found.end() :] for found in re.finditer("_", name))]
 
 
 class Format(NamedTuple):
-    """A file is known by its ``opening``, or else by the ``leading`` names in its header.
+    """A file format, recognised by its ``opening`` lines or the ``leading`` names in its header.
 
     ``opening`` matches the lines above the header. It may give the number of ``rows``, and how many
     ``extra_columns`` follow the ids and ``extra_rows`` the header. ``leading`` matches the names of
-    the first columns, each ended by a tab. Those are annotations, but for the one that is ``id``.
+    the first columns, each ended by a tab. Those are annotations, except the group ``id``.
     A sample goes by the first of its ``aliases`` that another file has. A file with the ``suffix``
     may have no header, and then has these ``names``, the last of them numbered.
     """
@@ -80,7 +80,7 @@ FORMATS = (
 
 
 def leading_columns(kind: Format, names: list[str]) -> tuple[int, int] | None:
-    """If a header is of this format: the position of its ids, and how many columns are no data."""
+    """Return the id column's position and the number of non-data columns; None if no match."""
     header = "".join(f"{name}\t" for name in names[:8])
     if not (kind.leading and (found := re.match(kind.leading, header, re.IGNORECASE))):
         return None

@@ -25,7 +25,7 @@ _Records = list[tuple[int, list[str]]]
 
 
 class Source(NamedTuple):
-    """``open`` gives the bytes of some text."""
+    """A text that can be read repeatedly: each call of ``open`` returns a new byte stream."""
 
     open: Callable[[], Any]
     encoding: str
@@ -38,10 +38,11 @@ class Source(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """``lines`` come before the first row of data, and ``head`` has the first rows.
+    """The layout of a text table.
 
-    The first ``leading`` columns are annotations, but for that of the ``ids``. The format may say
-    how many ``rows`` there are. ``decimal`` is None unless an option or a workbook has fixed it.
+    ``lines`` counts the lines before the data, and ``head`` has the first rows. The first
+    ``leading`` columns are annotations, except column ``ids``. ``rows`` is the number that the file
+    states, if any. ``decimal`` is None unless an option or the file's format has fixed it.
     """
 
     source: Source
@@ -85,7 +86,7 @@ class Layout(NamedTuple):
         }
 
     def require_own_lines(self, reading: Reading, column: Any) -> None:
-        """A quote that is never closed, or is closed rows later, swallows the rows between."""
+        """Raise if a cell seems to span rows, as happens after an unclosed quotation mark."""
         pc = arrow(".compute")
         separators = pc.count_substring(column, self.separator)
         long = column.filter(pc.greater_equal(separators, len(self.names) - 1))
@@ -174,7 +175,7 @@ def _words(lines: Iterable[str], quotes: bool) -> Iterator[list[str]]:
 
 
 def _is_aligned(lines: list[str], quotes: bool) -> bool:
-    """Otherwise two spaces together are an empty cell."""
+    """Whether spaces pad the columns into line. If not, two spaces enclose an empty cell."""
     padded = any(re.search(r"^ |  | \r?$|\t", line) for line in lines[1:] + lines[:1])
     widths = [len(row) for row in _words(lines, quotes) if row]
     if not (padded and len(widths) > 1 and widths[-1] > 1):
@@ -185,20 +186,20 @@ def _is_aligned(lines: list[str], quotes: bool) -> bool:
 
 
 def _usual_width(records: _Records) -> tuple[int, float]:
-    """Of the later rows, and the share of them that have it."""
+    """Return the commonest width in the later half of the rows, and its share of them."""
     later = [len(row) for _, row in records[len(records) // 2 :]]
     width, count = Counter(later[::-1]).most_common(1)[0]
     return width, count / len(later)
 
 
 def _separator(lines: list[str], preferred: str | None, quotes: bool) -> str | None:
-    """None stands for columns that are aligned with spaces."""
+    """Guess the separator. None means that the columns are aligned with spaces."""
     for separator in (preferred or "") + _SEPARATORS:
         if separator == " " and _is_aligned(lines, quotes):
             return None
         if records := records_of(lines, separator, quotes):
             width, share = _usual_width(records)
-            # Under one name, commas are decimal marks and spaces are part of the text.
+            # Under a one-name header, commas are decimal marks and spaces are part of the text.
             one_column = (
                 separator in ", " and all(len(row) == 1 for _, row in records[:1]) and width == 2
             )
@@ -220,9 +221,9 @@ def _has_numbers(row: list[str]) -> bool:
 
 
 def _header_place(records: _Records, wanted: Collection[str]) -> int:
-    """The first row with all the ``wanted`` names, or else the first that is no comment or title.
+    """Find the header: the first row with all ``wanted`` names, else the first non-title row.
 
-    R leaves out the first name, or leaves it empty.
+    Comments are skipped too. A header may be one name short, as R writes it.
     """
     width, folded = _usual_width(records)[0], {name.casefold() for name in wanted}
     naming = [
@@ -249,7 +250,7 @@ def _header_place(records: _Records, wanted: Collection[str]) -> int:
 
 
 def _opening(source: Source) -> tuple[Format, int, dict[str, int]]:
-    """The format that a file's first lines announce, how many those are, and their numbers."""
+    """Return the format that a file's first lines announce, their count, and the sizes stated."""
     lines = source.lines()
     start = [*itertools.islice(lines, 2), *itertools.takewhile(lambda x: x[0] in "!\r\n\t", lines)]
     for kind in FORMATS:
@@ -275,7 +276,7 @@ def _headless(path: Path, width: int) -> tuple[Format, list[str]] | None:
 
 
 def find_layout(reading: Reading, wanted: Collection[str] = ()) -> Layout:
-    """``wanted`` are names that the header should have."""
+    """Detect a file's layout. ``wanted`` are names that the header should have."""
     path, skip = reading.path, reading.skip or 0
     csv.field_size_limit(2**31 - 1)  # with the wrong separator, a wide row is one field
     in_book = path.suffix.lower() in (".xlsx", ".xlsm", ".xls")

@@ -1,4 +1,4 @@
-"""The command line, and how whatever goes wrong becomes one line."""
+"""Parse the command line, run a command, and report any error in one line."""
 
 import argparse
 import codecs
@@ -71,7 +71,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _notify(message: object, kind: str = "") -> None:
-    """``message`` is text, an error or a warning."""
+    """Print a text, error or warning to stderr, with its hints worded for the command line."""
     parts: Sequence[object] = getattr(message, "args", ())
     said = parts[0] if len(parts) == 1 else message
     text = said.spelled(_HINTS) if isinstance(said, Message) else str(said)
@@ -267,7 +267,7 @@ def main(words: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(action="always", category=fa.FitWarning):
             warnings.showwarning = show  # type: ignore[assignment]
             _run(arguments)
-    except BrokenPipeError:  # the reader has seen enough, and Python must not flush again
+    except BrokenPipeError:  # as from `| head`; Python must not flush to the pipe at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt as stop:

@@ -17,7 +17,7 @@ _NEEDS_IDS = ". Each file needs ids, in its first column or the one that --id or
 
 
 class Oriented(NamedTuple):
-    """``values`` has a row for each sample."""
+    """A matrix turned so that ``values`` has a row for each sample."""
 
     path: Path
     values: NDArray[np.float64]
@@ -60,7 +60,7 @@ def _shown(ids: Sequence[str]) -> str:
 def choose_sides(
     first: tuple[Path, dict[str, list[str]]], second: tuple[Path, dict[str, list[str]]]
 ) -> tuple[str, str]:
-    """The side of each file on which they share ids. Each gives the ids of the sides allowed."""
+    """Find on which side, rows or columns, two files share ids. Each is (path, ids by side)."""
     shared = {
         (a, b): folded(first[1][a]) & folded(second[1][b]) for a in first[1] for b in second[1]
     }
@@ -99,7 +99,7 @@ def oriented(matrix: Matrix, side: str, notify: Callable[[str], None]) -> Orient
 
 
 def with_samples_in_rows(sheet: Sheet, path: Path, ids: Sequence[str]) -> Sheet:
-    """Turn a table of samples, unless its rows have some of another file's ``ids``."""
+    """Transpose a table of samples, unless its row ids already match some of ``ids``."""
     if matched := folded(sheet.row_ids) & folded(ids):
         for name, column in (
             zip(sheet.names, sheet.columns, strict=True) if sheet.is_numbered else ()

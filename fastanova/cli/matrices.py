@@ -21,8 +21,10 @@ _MOST_LISTED = 20
 
 
 class Matrix(NamedTuple):
-    """``values`` is as the file has it: a row for each of ``row_ids``, which came from the column
-    ``id_name``. ``names`` are all the columns'."""
+    """A matrix as the file has it, with a row of ``values`` for each of ``row_ids``.
+
+    ``id_name`` names the column of ids, and ``names`` lists all of the file's columns.
+    """
 
     path: Path
     values: NDArray[np.float64]
@@ -35,7 +37,10 @@ class Matrix(NamedTuple):
 
 
 class _Table(NamedTuple):
-    """``batches`` takes the numeric columns' positions. Without ids, rows are ``numbered``."""
+    """An open file whose rows are not yet read.
+
+    ``batches`` takes the numeric columns' positions. ``numbered`` labels rows that have no ids.
+    """
 
     names: list[str]
     ids: int
@@ -47,7 +52,7 @@ class _Table(NamedTuple):
 
 
 def _refuse_text(reading: Reading, examples: dict[str, str]) -> InputError:
-    """``examples`` has a cell, or the type, of each column that is not numbers."""
+    """Build the error for non-numeric columns; ``examples`` has a cell or the type of each."""
     shown = [f"{name!r} holds {cell}" for name, cell in list(examples.items())[:_MOST_LISTED]]
     more = f", and {len(examples) - len(shown):,} more" * (len(examples) > len(shown))
     marked = any("." in x or "," in x for x in examples.values() if any(map(str.isdigit, x)))
@@ -88,7 +93,7 @@ def _parquet_table(reading: Reading, ids: int | None) -> _Table:
 
 
 def _decimal_of(reading: Reading, layout: Layout, wanted: list[int]) -> str:
-    """From the first rows. Where those of a spreadsheet's file show no mark, from all."""
+    """Infer the decimal mark from the first rows, or if need be from all rows of a ";" file."""
     whole = itertools.islice(layout.source.lines(), layout.lines, None)
     for lines in (layout.head, whole)[: 1 + (layout.separator == ";")]:
         rows = records_of(lines, layout.separator, layout.source.quotes)
@@ -101,7 +106,7 @@ def _decimal_of(reading: Reading, layout: Layout, wanted: list[int]) -> str:
 
 
 def _text_columns(reading: Reading, layout: Layout, wanted: list[int], mark: str) -> dict[str, str]:
-    """A cell of each column that has words, in the first batch of rows where any has."""
+    """Find an example cell for each non-numeric column, in the first batch that has any."""
     pc, pattern = arrow(".compute"), cells.number_pattern(mark).replace("−", "")
     options = layout.csv_options([arrow().string()] * len(layout.names), (), mark)
     for batch in arrow(".csv").open_csv(layout.source.open(), **options):
@@ -167,7 +172,7 @@ def _text_table(reading: Reading, ids: int | None) -> _Table:
 
 
 def _blocks(reading: Reading, table: _Table, wanted: list[int]) -> Iterator[tuple[Any, list[str]]]:
-    """Some rows' numbers and ids at a time, without the rows that are empty."""
+    """Yield the numbers and ids of a batch of rows at a time, dropping empty rows."""
     pa, codes = arrow(), cells.missing_codes(reading.missing_with(table.format.missing))
     codes += np.array(codes, dtype=np.float32).tolist()  # as a Parquet file may have them
     for batch in table.batches(wanted):
@@ -189,7 +194,7 @@ def _blocks(reading: Reading, table: _Table, wanted: list[int]) -> Iterator[tupl
 
 
 def read_matrix(reading: Reading, ids: int | None = None) -> Matrix:
-    """Parse a batch of rows at a time. Past the memory allowed they go to a temporary file."""
+    """Read a matrix in batches of rows, spilling to a temporary file past the memory limit."""
     path, row_ids, held, missing = reading.path, list[str](), bytearray(), 0
     with explained(path), tempfile.TemporaryFile() as spill:
         table = (_parquet_table if is_parquet(path) else _text_table)(reading, ids)

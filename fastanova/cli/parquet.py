@@ -1,4 +1,4 @@
-"""Parquet files, and the folders of them that Dask writes, with what pandas notes in them."""
+"""Read Parquet files, or the folders of them that Dask writes, with their pandas metadata."""
 
 import re
 from collections.abc import Iterator
@@ -20,10 +20,11 @@ def _in_natural_order(path: Path) -> list[str]:
 
 
 class Parquet:
-    """``names`` is empty for a column that holds only the rows' former positions.
+    """An open Parquet file or folder.
 
-    ``index`` has the positions of the columns of a pandas index. pandas stores a range not as a
-    column but as a note, from which ``numbered`` comes.
+    ``names`` has "" for a column that holds only an unnamed integer index. ``index`` has the
+    positions of a pandas index's columns. ``numbered`` is the range index, which pandas stores only
+    in the metadata.
     """
 
     def __init__(self, reading: Reading) -> None:

@@ -1,4 +1,4 @@
-"""How the command line says that a file is to be read, and what goes wrong with one."""
+"""The options for reading a file, and the errors that reading can raise."""
 
 import csv
 from collections import Counter
@@ -12,12 +12,12 @@ from fastanova.runtime.extras import optional
 
 
 class InputError(Exception):
-    """Something that the user can put right."""
+    """A problem with the files or options that the user can fix."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One file, and its options. None leaves a thing to be found from the file."""
+    """One file and its reading options. An option that is None is inferred from the file."""
 
     path: Path
     separator: str | None
@@ -58,7 +58,7 @@ def arrow(module: str = "") -> Any:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Say what a reader's errors mean for the user's file."""
+    """Turn errors raised while reading ``path`` into an ``InputError`` that says what to do."""
     if not path.exists():
         raise InputError(f"there is no file {path}")
     try:

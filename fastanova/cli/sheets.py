@@ -15,10 +15,10 @@ from fastanova.design.data.levels import composed
 
 
 class Sheet(NamedTuple):
-    """Where there is a ``separator``, the columns are all still text.
+    """A table of observations or samples. If it has a ``separator``, its columns are still text.
 
-    The format may have ``annotations``, which are no variables unless they are asked for, and its
-    own spellings of a ``missing`` value. ``categorical`` columns were so in pandas.
+    ``annotations`` are columns that count as variables only when named. ``missing`` has the
+    format's own codes for a missing value. ``categorical`` names pandas' categorical columns.
     """
 
     reading: Reading
@@ -45,7 +45,7 @@ class Sheet(NamedTuple):
         return not self.names[self.ids] and all(map(str.isdecimal, self.row_ids))
 
     def transposed(self) -> "Sheet":
-        """For a file that has a column for each sample."""
+        """Swap rows and columns, for a file that has a column for each sample."""
         pa = arrow()
         rows = [as_ids(column) for k, column in enumerate(self.columns) if k != self.ids]
         columns = [
@@ -89,7 +89,7 @@ def _text_sheet(reading: Reading, wanted: Collection[str]) -> Sheet:
 
 
 def _without_footer(sheet: Sheet) -> Sheet:
-    """A row's label is its first cell that is not empty."""
+    """Drop summary rows at the end, judging each row by its first non-empty cell."""
     pc, count = arrow(".compute"), len(sheet.columns[0])
 
     def label_of(row: int) -> str:
@@ -107,7 +107,7 @@ def _without_footer(sheet: Sheet) -> Sheet:
 
 
 def read_sheet(reading: Reading, wanted: Collection[str] = ()) -> Sheet:
-    """``wanted`` are names that the header should have."""
+    """Read a table. ``wanted`` are names that the header should have."""
     with explained(reading.path):
         sheet = (
             _parquet_sheet(reading) if is_parquet(reading.path) else _text_sheet(reading, wanted)

@@ -1,4 +1,4 @@
-"""Give a sheet's columns the types that they show, and that the model's words ask for."""
+"""Give a sheet's columns their types, from their contents and from how the model uses them."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,8 +16,10 @@ _MOST_CODES = 12
 
 
 class Uses(NamedTuple):
-    """What the command line does with columns. ``factors`` are declared ones, ``keys`` group or
-    block the rows, and ``others`` are named in other options."""
+    """The columns that the command line names.
+
+    ``factors`` come from --factor, ``keys`` group or block the rows, and ``others`` are weights.
+    """
 
     formula: str
     factors: Sequence[str] = ()
@@ -31,7 +33,7 @@ class Uses(NamedTuple):
 
 
 def _as_values(node: Node) -> Iterator[str]:
-    """The columns in an expression, but for those that it uses only as labels."""
+    """Yield the columns in an expression, except those that it uses only as labels."""
     as_label = node.text in FACTOR_FUNCTIONS or any(part.kind == "string" for part in node.args)
     if node.kind == "name":
         yield node.text
@@ -41,7 +43,7 @@ def _as_values(node: Node) -> Iterator[str]:
 
 
 def _respelled(names: list[str], wanted: Collection[str]) -> list[str]:
-    """Give each column the case in which the command names it, if no other has that."""
+    """Change each column's case to that of the name in the command, where that is unambiguous."""
     found, alike = list(names), [name.casefold() for name in names]
     for word in set(wanted).difference(names):
         if (
@@ -86,7 +88,7 @@ class _Typer:
         return texts
 
     def labels(self, name: str, column: Any, declared: bool) -> Any:
-        """They stay as typed, so 1.1 and 1.10 are two, but those that are numbers sort as such."""
+        """Read labels as typed, so that 1.1 and 1.10 differ. Numeric ones sort as numbers."""
         if self.sheet.separator is None:
             column = cells.without(column, self.missing)
             is_factor = arrow().types.is_dictionary(column.type)
@@ -109,7 +111,7 @@ class _Typer:
         return _in_order_of(numbers, texts)
 
     def values(self, name: str, column: Any) -> Any:
-        """Numbers, or true and false, if all of the column is; and else text."""
+        """Read a column as numbers or booleans if all its cells allow, and otherwise as text."""
         pc = arrow(".compute")
         if self.sheet.separator is None:
             return cells.without(column, self.missing)
@@ -152,9 +154,9 @@ def _note_codes(table: Any, terms: Collection[str], notes: list[str]) -> None:
 
 
 def as_table(sheet: Sheet, uses: Uses, samples: Any = None) -> tuple[Any, list[str]]:
-    """An Arrow table for the library, and notes on it.
+    """Convert a sheet to a typed Arrow table, and return it with notes for the user.
 
-    If it is a table of samples, ``samples`` are the rows to take, and its ids are no variable.
+    For a table of samples, ``samples`` are the rows to take, and the ids are dropped unless named.
     """
     path, named, notes = sheet.reading.path, uses.named, list[str]()
     hidden = {*sheet.annotations, *sheet.reading.ignored} - named

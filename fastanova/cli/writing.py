@@ -33,7 +33,7 @@ def _ending(path: Path) -> str:
 
 
 def require_writable(path: Path | None, inputs: Sequence[Path]) -> None:
-    """Before the work, not after it."""
+    """Check the output path, so that a bad one fails before the work and not after it."""
     if path is None:
         return
     _ending(path)
@@ -46,7 +46,7 @@ def require_writable(path: Path | None, inputs: Sequence[Path]) -> None:
 
 
 def _as_text(texts: Any) -> Any:
-    """An apostrophe stops a spreadsheet from running a name as a formula."""
+    """Prefix an apostrophe to names that a spreadsheet would run as a formula."""
     pc = arrow(".compute")
     guarded = pc.replace_substring_regex(texts, r"^(\s*[-+=@]|[\t\r])", r"'\1")
     return pc.if_else(pc.match_substring_regex(texts, f"^{NUMBER}$"), texts, guarded)
@@ -70,7 +70,7 @@ def _write_text(table: Any, separator: str, sink: Any) -> None:
 
 
 def write_frame(frame: "pd.DataFrame", path: Path | None) -> None:
-    """Without a path, as TSV to standard output."""
+    """Write a frame in the format that ``path`` names, or as TSV to standard output if None."""
     pa = arrow()
     table = pa.table([pa.array(frame[name]) for name in frame], names=list(frame))
     if path is None:
