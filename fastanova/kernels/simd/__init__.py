@@ -1,1 +1,1 @@
-"""What every kernel is written with: the compiler, vectors, views and double-double."""
+"""Building blocks of the kernels: compilation, vectors, array views and double-double."""

@@ -1,4 +1,4 @@
-"""The bits of floats, in scalars or vectors, and of the integers that stand for masks."""
+"""Bit operations on floats, scalar or vector, and on integer masks."""
 
 from typing import Any
 

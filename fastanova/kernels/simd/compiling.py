@@ -33,8 +33,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def _build_name() -> str:
     """A digest of all that the compiled code depends on, for the names of the cache's files.
 
-    Numba numbers the files of one name in the order that they are saved. So unlike machines that
-    share a folder, and compile at once, would each load the other's code.
+    Numba numbers the files of one name in the order that they are saved. Without the digest,
+    different machines that compile into one folder at once could load each other's code.
     """
     processor = binding.get_process_triple(), numba.config.CPU_NAME or binding.get_host_cpu_name()
     compiler = numba.__version__, bool(numba.config.BOUNDSCHECK)
@@ -66,8 +66,10 @@ def inlined(function: _Function) -> _Function:
 
 
 def _away_from_signals(compile_for: Callable[[Any], Any], signature: Any) -> Any:
-    """Ctrl-C in the middle of compiling would leave Numba's tables half filled for good. Only
-    the main thread gets it, so that one merely waits, and the compiling runs to its end."""
+    """Compile off the main thread, which is the only one that receives Ctrl-C.
+
+    An interrupt in the middle of compiling would leave Numba's tables half filled for good.
+    """
     if threading.current_thread() is not threading.main_thread():
         return compile_for(signature)
     outcome: Future[Any] = Future()

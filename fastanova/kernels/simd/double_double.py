@@ -29,7 +29,7 @@ from fastanova.kernels.simd.lanes import (
 
 Wide: TypeAlias = tuple[Any, Any]
 
-CHUNK = 64 * LANES  # rows: a bit of one word for each vector
+CHUNK = 64 * LANES  # rows: as many vectors as a 64-bit mask can mark
 _ANCHOR = 3.0
 
 
@@ -154,8 +154,8 @@ def weighted_dot(weights: Floats, a: Floats, b: Floats, start: int, stop: int) -
 def anchored(bound: Lanes) -> Wide:
     """Begin a sum whose terms' sizes add up to at most ``bound``.
 
-    It starts so far from zero that it never halves or doubles, and each step's change is then
-    exact. That takes half the operations of `plus_product`.
+    The sum starts so far from zero that it never halves or doubles, so each step's change is
+    exact. `plus_anchored` then needs half the operations of `plus_product`.
     """
     return _ANCHOR * bound, splat(0.0)
 
@@ -191,8 +191,10 @@ def add_dots(
     stop: int,
     sums: Floats,
 ) -> None:
-    """Add to ``sums`` the ``weighted_dot`` with columns ``first:last``, whose `lane_norms` on
-    these rows are ``norms``. The rows are at most a ``CHUNK``."""
+    """Add to ``sums`` the `weighted_dot` of ``a`` with each of the columns ``first:last``.
+
+    ``norms`` are the columns' `lane_norms` on rows ``start:stop``, which are at most ``CHUNK``.
+    """
     size, occupied = lane_norms(weights, a, start, stop), 0
     for i in range(start, stop, LANES):  # a factor's columns are mostly zeros
         occupied |= (set_bits(~(load(a, i) == 0.0)) != 0) << (i - start) // LANES

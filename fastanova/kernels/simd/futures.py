@@ -18,7 +18,7 @@ def settle(outcome: "Future[Result]", task: Callable[[], Result]) -> None:
 
 
 def wait_for(outcomes: "Sequence[Future[Result]]") -> None:
-    """A signal wakes no wait that began just after it, so each is short."""
+    """Wait for futures in short spells, since a signal just before a wait would not wake it."""
     for outcome in outcomes:
         while not outcome.done():
             with suppress(TimeoutError):

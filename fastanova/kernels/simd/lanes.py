@@ -313,7 +313,7 @@ def cell(_: Any, array: Any, row: Any, column: Any) -> Typed:
 
 @intrinsic
 def load_pairs(_: Any, array: Any, row: Any) -> Typed:
-    """Two vectors: the columns of ``array[row : row + LANES]``, which has two."""
+    """Load ``array[row : row + LANES]`` of a two-column array, as a vector for each column."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         low, high = [

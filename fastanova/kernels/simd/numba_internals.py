@@ -24,7 +24,7 @@ CPU_FEATURES: str = (
 
 
 def ignore_literals(dispatcher: Any) -> None:
-    """Otherwise each constant that a caller passes gets a compiled copy of its own."""
+    """Stop Numba from compiling a separate copy for each constant that a caller passes."""
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda types, named: resolve(
         tuple(map(numba.types.unliteral, types)), named
@@ -32,8 +32,10 @@ def ignore_literals(dispatcher: Any) -> None:
 
 
 def load_without_the_compiler(dispatcher: Any) -> None:
-    """Before it loads cached code, Numba imports its whole compiler and SciPy's BLAS. That would
-    double the time to start, and code without Numba's runtime needs neither."""
+    """Load cached code without importing Numba's whole compiler and SciPy's BLAS.
+
+    Those imports would double the start-up time, and code without Numba's runtime needs neither.
+    """
     cache = dispatcher._cache
     cache.load_overload = getattr(cache, "_load_overload", cache.load_overload)
 

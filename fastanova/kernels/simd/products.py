@@ -2,7 +2,7 @@
 
 ``exact`` products are float64. ``rough`` ones round each vector to 16-bit integers, which
 multiply four times as fast and add without error, so that ``rough_error`` bounds all that
-is lost. They may rule a pair out, and are never reported.
+is lost. Rough products serve only to rule pairs out, and are never reported.
 """
 
 import math
@@ -35,13 +35,13 @@ from fastanova.kernels.simd.lanes import (
 )
 from fastanova.kernels.simd.numba_internals import cgutils
 
-# A block has this many vectors of the left side by TALL of the right: nearly every register.
+# A block of the result is _REGISTERS SIMD vectors wide and TALL high, filling nearly all registers.
 _REGISTERS = 4 if LANES == 8 else 2
 TALL = 6
 EXACT_WIDE, ROUGH_WIDE = _REGISTERS * LANES, 2 * _REGISTERS * LANES
 
 _RUN = 512  # rows that share a scale
-_LENGTH = 32_000.0  # of a rounded run: no entry overflows 16 bits, and no product 31
+_LENGTH = 32_000.0  # a rounded run's norm: entries fit in 16 bits, and inner products in 31
 _ROUNDER = 1.5 * 2.0**MANTISSA_BITS
 _WORDS = ir.VectorType(I32, 2 * LANES)
 
@@ -53,7 +53,7 @@ def _picked(builder: Any, vector: Any, order: range) -> Any:
 
 
 def _add_word_products(builder: Any, left: Any, right: Any, total: Any) -> Any:
-    """Each word is two 16-bit integers. LLVM makes this one instruction where there is one."""
+    """Multiply and add the 16-bit pairs in each word, in one instruction where there is one."""
     halves, whole = ir.VectorType(ir.IntType(16), 4 * LANES), ir.VectorType(I32, 4 * LANES)
     product = builder.mul(*(builder.sext(builder.bitcast(x, halves), whole) for x in (left, right)))
     pairs = (_picked(builder, product, range(first, 4 * LANES, 2)) for first in (0, 1))
@@ -130,7 +130,7 @@ def new_rough(count: int, rows: int, width: int) -> Rough:
 
 
 def rough_error(rows: int) -> float:
-    """The most by which a rough product can be wrong, over the product of the two norms.
+    """Bound the error of a rough product, relative to the product of the two norms.
 
     Rounding moves each entry by at most half a step, so a run by a share ``e`` of its norm,
     and Cauchy-Schwarz gives 2e + e². The rest covers float64's own rounding many times over.

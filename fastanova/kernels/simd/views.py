@@ -45,7 +45,7 @@ class _Addressing(NamedTuple):
 
 
 class View(_Addressing):
-    """Element (row, response, column) is at the address plus each index times its step.
+    """A strided array: element (row, response, column) is at address + sum of index * step.
 
     Kernels see only those numbers. ``array`` keeps the memory alive while any task holds the view,
     even one that runs on after Ctrl-C.
@@ -161,7 +161,8 @@ def prefetch(_: Any, address: Any) -> Typed:
     return types.none(types.int64), codegen
 
 
-# An address, what to skip after each run, runs a line, lines a step, and steps already taken.
+# A prefetch plan: (address, bytes to skip after each run of adjacent cache lines, runs per line,
+# lines per step, steps already taken).
 # The two rates are in units of 2**-32.
 Ahead: TypeAlias = tuple[int, int, int, int, int]
 ROWS_A_FETCH = 4
@@ -169,9 +170,9 @@ ROWS_A_FETCH = 4
 
 @helper
 def look_ahead(view: View, start: int, responses: int, rows: int, steps: int) -> Ahead:
-    """Plan to fetch a rectangle of a view, spread over so many calls of ``fetch``.
+    """Plan to prefetch a rectangle of a view, spread over ``steps`` calls of ``fetch``.
 
-    Memory gives its best to a steady stream of requests for long runs of adjacent lines.
+    Memory is fastest with a steady stream of requests for long runs of adjacent cache lines.
     """
     run, runs, run_step = rows * view.row_step, responses, view.response_step
     if abs(view.response_step) < abs(view.row_step):
@@ -201,7 +202,7 @@ def after(ahead: Ahead, steps: int) -> Ahead:
 
 @inlined
 def fetch(ahead: Ahead, step: int) -> None:
-    """Fetch the next lines. Asking for one again costs little."""
+    """Prefetch a plan's next cache lines. Asking for a line twice costs little."""
     address, skip, runs_a_line, lines_a_step, taken = ahead
     line = (taken + step) * lines_a_step >> 32
     address += line * LINE + (line * runs_a_line >> 32) * skip
@@ -220,7 +221,7 @@ def pack(
     stride: int,
     ahead: Ahead,
 ) -> None:
-    """Copy ``count`` rows from ``first`` on to ``panel[slot::stride]``, a vector a row.
+    """Copy ``count`` rows from ``first`` on to ``panel[slot::stride]``, one vector per row.
 
     Lane k is the column whose row 0 is ``starts[k]`` bytes into the view. Every
     ``ROWS_A_FETCH`` rows are a step of ``ahead``.
@@ -269,7 +270,7 @@ def copy_columns(
 ) -> None:
     """Copy columns ``start:stop`` to those rows of ``out``, with NaN for the code ``missing``.
 
-    It may have been rounded to float32, as in a frame of mixed types.
+    The code also matches its float32 rounding, which a frame of mixed types may hold.
     """
     rows, rounded = out.shape[1], np.float64(np.float32(missing))
     for first in range(0, rows, panel.shape[0]):

@@ -37,7 +37,7 @@ from fastanova.kernels.special.polynomials import evaluate, locate_piece
 OCTAVES, PIECE_BITS = 20, 3
 PIECES = OCTAVES << PIECE_BITS  # for each tail; they cover probabilities up to a half
 _FIRST_PIECE = float((EXPONENT_BIAS - 1 - OCTAVES) << PIECE_BITS)
-GENERATORS = 8  # whatever the width of a vector, so that every processor draws alike
+GENERATORS = 8  # independent of LANES, so that every processor gives the same draws
 RUN = 256
 
 
@@ -45,7 +45,7 @@ RUN = 256
 def _next_tail(_: Any, state: Any) -> Typed:
     """Uniform tail probabilities, negative for the lower tail, and the next state.
 
-    The state is four words a lane, whose bits are carried as floats.
+    The state is four words per lane, whose bits are carried as floats.
     """
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -75,7 +75,7 @@ def _next_tail(_: Any, state: Any) -> Typed:
 
 @kernel
 def fill_tails(state: Floats, count: int, tails: Floats) -> None:
-    """Draw in turn from each of the (4, GENERATORS) state's generators, in whole rounds."""
+    """Draw ``count`` signed tail probabilities, rounded up to a multiple of ``GENERATORS``."""
     for first in range(0, GENERATORS, LANES):
         words = (
             load(state, 0, first),
@@ -142,7 +142,7 @@ def fill_draws(
 
 @kernel
 def fill_linear(x: View, intercept: float, slopes: Floats, out: Floats) -> None:
-    """The (rows, replicates) means of a design, in one pass."""
+    """Fill ``out`` (rows, replicates) with ``intercept + x @ slopes``, in one pass."""
     whole = out.shape[1] // LANES * LANES if x.response_step == x.item_size else 0
     for i in range(out.shape[0]):
         for j in range(0, whole, LANES):

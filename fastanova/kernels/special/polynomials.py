@@ -23,7 +23,7 @@ def locate_piece(value: Lanes, dropped: int) -> tuple[Lanes, Lanes]:
 
 @inlined
 def evaluate(powers: Floats, rows: Ints, position: Lanes) -> Lanes:
-    """By Estrin's scheme, whose chain of dependent steps is short."""
+    """Evaluate each lane's polynomial by Estrin's scheme, which has few dependent steps."""
     square = position * position
     low = load_transposed(powers, rows, 0)
     high = low if LANES == TERMS else load_transposed(powers, rows, LANES)

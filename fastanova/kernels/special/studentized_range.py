@@ -15,7 +15,10 @@ PIECES, KNEE = 128, 5.0
 
 @kernel
 def look_up(x: Floats, powers: Floats, tables: Ints, out: Floats) -> None:
-    """``powers`` is (tables, PIECES, TERMS). ``tables`` has one entry for all, or one for each."""
+    """Evaluate tabulated functions at ``x``.
+
+    ``powers`` is (tables, PIECES, TERMS). ``tables`` picks one for all ``x``, or one for each.
+    """
     for j in range(x.size):
         place = PIECES - PIECES * KNEE / (x[j] + KNEE)
         piece = np.uint64(min(place, PIECES - 1.0) if place >= 0.0 else 0.0)

@@ -38,7 +38,7 @@ _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _MOST_STEPS = 1_000_000
 _BISECTIONS = 10
 
-OCTAVES = 48  # of F, around 1, that a table covers
+OCTAVES = 48  # a table covers this many doublings of F, centred on 1
 _RUN = 256
 _PIECE_TOLERANCE = 1e-13
 
@@ -128,7 +128,10 @@ def log_tail(ratio: float, df1: float, df2: float) -> float:
 def equivalent_ratio(
     ratio: float, df: int, df_resid: int, least_df: int, most_df: int, low: float
 ) -> float:
-    """About the largest ratio at the other df that is no more significant, or else ``low``."""
+    """Find about the largest ratio on (least_df, most_df) that is no more significant.
+
+    The comparison is with ``ratio`` on (df, df_resid). The result is at least ``low``.
+    """
     if df == least_df and df_resid == most_df:
         return max(ratio, low)
     target, high = log_tail(ratio, 1.0 * df, 1.0 * df_resid), ratio
@@ -141,7 +144,7 @@ def equivalent_ratio(
 
 @kernel
 def tail_directly(ratio: Floats, df1: Floats, df2: Floats, as_log: bool, out: Floats) -> None:
-    """Each tail by itself. An array of df may have one element for all."""
+    """Compute each tail without a table. An array of df may have one element for all."""
     a = b = log_peak = np.nan
     for j in range(ratio.size):
         next_a, next_b = 0.5 * df2[min(j, df2.size - 1)], 0.5 * df1[min(j, df1.size - 1)]
@@ -181,7 +184,7 @@ def new_work() -> Work:
 
 
 def pieces_an_octave(df1: float) -> int:
-    """The distribution narrows as the root of df1."""
+    """Choose the pieces per octave, which grow with df1 because the distribution narrows."""
     return 16 << min(round(math.log2(df1) / 2.5), 4)
 
 
@@ -239,7 +242,7 @@ def _exp(x: Lanes) -> Lanes:
 
 @helper
 def _look_up(ratio: Floats, df2: Floats, table: TailTable, work: Work, out: Floats) -> None:
-    """Short loops keep more vectors in flight than one long one would."""
+    """Fill ``out`` with log tails. Two short loops keep more vectors in flight than a long one."""
     outside, last = table.failed.size - 1, ratio.size - LANES
     for first in range(0, ratio.size, _RUN):
         count = min(_RUN, ratio.size - first)
