@@ -1,1 +1,1 @@
-"""A ``Sample`` becomes ``Stats``, by the fastest route that is accurate."""
+"""Fit a ``Sample`` to give ``Stats``, by the fastest route that is accurate."""

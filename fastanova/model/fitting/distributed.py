@@ -1,4 +1,4 @@
-"""Fit a user's sample in pieces, where it lies on disk or the settings name an executor."""
+"""Fit a sample in pieces, if it is on disk or the settings name an executor."""
 
 from dataclasses import replace
 from typing import Any
@@ -38,7 +38,10 @@ def _groups_between(sample: Sample, first: int, last: int) -> Sample:
 
 
 def fit_anywhere(sample: Sample, cov: str) -> Stats:
-    """A piece has at least ``BLOCK`` responses, so each takes the route that it would here."""
+    """Fit a sample in this process or in pieces, as its storage and the settings require.
+
+    A piece has at least ``BLOCK`` responses, so each takes the same route as in a whole fit.
+    """
     require_cov(cov)
     if executors.chosen() is None and sample.in_memory:
         return fit_sample(sample, cov)

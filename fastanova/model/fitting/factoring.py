@@ -40,7 +40,7 @@ def new_factors(count: int, p: int) -> Factors:
 
 
 def _sum_gram(factor: Factor, columns: int) -> None:
-    """Threads share the rows of a narrow design, and the columns of a wide one."""
+    """Compute the Gram matrix on threads, split by rows if narrow and by columns if wide."""
     rows = factor.weights.size
     if columns >= _WIDE:
         size = max(1, min(_COLUMNS_A_TILE, tile_size(1e-4 * rows * columns)))
@@ -68,7 +68,7 @@ def _sum_gram(factor: Factor, columns: int) -> None:
 
 
 def _factor_in_steps(pooled: Problems, factor: Factor) -> int:
-    """``factorise.factor_rows``, on threads and with an ear for Ctrl-C."""
+    """Do the work of ``factorise.factor_rows`` on threads, in steps that Ctrl-C can stop."""
     cells = factor.weights.size * pooled.columns
     n = interruptibly(lambda: factorise.load_design(pooled, 0, _NO_RESPONSE, factor), 10 * cells)
     if n >= 0:
@@ -108,7 +108,7 @@ def inverse_of(factors: Factors) -> Factor:
 
 
 def times_inverse(rows: Floats, inverse: Factor) -> Floats:
-    """New (rows, p) of a design in its orthonormal basis, as (p, rows)."""
+    """Map new design rows (rows, p) to the orthonormal basis: return (X R⁻¹)', as (p, rows)."""
     count, p = rows.shape
     columns = scratch(p + 1, padded(count, LANES))
     columns[:p, :count] = rows.T
@@ -116,7 +116,7 @@ def times_inverse(rows: Floats, inverse: Factor) -> Floats:
 
 
 class Factored:
-    """The factor of a design on the ``n`` rows that count, and what follows from it."""
+    """A design's triangular factor on the ``n`` rows used, with its inverse and basis on demand."""
 
     def __init__(self, pooled: Problems) -> None:
         rows, self.p, self._intercept = int(pooled.bounds[1]), pooled.columns, pooled.intercept
@@ -138,7 +138,7 @@ class Factored:
         return _inverted(self.factor)
 
     def suits_float64(self) -> bool:
-        """Whether effects in float64 give every coefficient and status."""
+        """Whether the design is well enough conditioned for the float64 routes."""
         collinearity, offsets = orthonormal.conditioning(self.inverted, self._intercept)
         conditioned = collinearity < _COLLINEARITY_LIMIT and offsets < _OFFSET_LIMIT
         return conditioned and bool(np.count_nonzero(self.estimable))
@@ -151,7 +151,7 @@ class Factored:
         return vectors, slack
 
     def save_basis(self, rows: int, out: orthonormal_fits.Bases) -> None:
-        """In slot 0."""
+        """Store the orthonormal basis in slot 0 of ``out``."""
         work, cost = orthonormal_fits.new_work(0, self.p), self.p**2 * (0.1 * rows + 0.2 * self.p)
         factor = self.inverted
         interruptibly(lambda: orthonormal_fits.save_basis(factor, rows, 0, work, out), cost)

@@ -16,14 +16,14 @@ from fastanova.runtime.caching import cached_property
 
 @dataclass(frozen=True)
 class Factorisation:
-    """Factor 0 is the shared design's. A response's R is one of three things:
+    """The triangular factors of a batch. Factor 0 is the shared design's. A response's R is:
 
     - factor 0 itself;
     - factor 0 times the transpose of its float64 triangle in ``updates``;
     - a double-double factor of its own, number ``factor_of[j]``. That map is empty if all use 0.
 
-    ``estimable`` marks the columns that the batch as a whole keeps. For a robust fit with rows of
-    leverage 1, whose variance no residual shows, ``lone`` has each factor's projector onto them.
+    ``estimable`` marks the columns that the batch as a whole keeps. In a robust fit, ``lone``
+    has each factor's projector onto its rows of leverage 1, whose variance no residual shows.
     """
 
     factors: Factors
@@ -34,9 +34,9 @@ class Factorisation:
 
     @staticmethod
     def of_triangles(triangles: Floats, kept: Flags, own: Flags) -> "Factorisation":
-        """For designs that start with an intercept, from each R' as a packed (entries, m) triangle.
+        """Build from each R' as a packed (entries, m) triangle, for designs with an intercept.
 
-        ``kept`` is (p, m). The responses that are ``own`` get a factor, and the rest an update.
+        ``kept`` is (p, m). The responses marked in ``own`` get a factor, and the rest an update.
         """
         (p, count), index = kept.shape, np.flatnonzero(own)
         factors = new_factors(1 + index.size, p)
@@ -81,7 +81,7 @@ class Factorisation:
         return self.factors.upper[0, -1 - count : -1, :, 0]
 
     def last_pivot(self) -> Floats:
-        """The norm that the last column keeps after the others, where no factor is its own."""
+        """The last column's norm after the others, for responses without their own factor."""
         pivot, (entries, slots) = (
             self.shared_columns(1)[:, -1],
             (self.updates.entries, self.updates.slots),
@@ -99,7 +99,7 @@ class Factorisation:
 
     @staticmethod
     def join(parts: Sequence["Factorisation"], counts: Sequence[int]) -> "Factorisation":
-        """For parts that have the same factor 0."""
+        """Concatenate parts that have the same factor 0 and ``counts`` responses each."""
 
         def one_shared(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
             return np.concatenate([arrays[0][:1], *(array[1:] for array in arrays)])

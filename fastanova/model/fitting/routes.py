@@ -39,14 +39,14 @@ from fastanova.runtime.tiles import by_cost, map_tiles
 
 COVARIANCES = {"classical": CLASSICAL, "HC0": 0, "HC1": 1, "HC2": 2, "HC3": 3}
 _REMEDY = "Fit the responses in several batches."
-# A few responses repay an orthonormal basis only if they are long.
+# For only a few responses, an orthonormal basis is worth its cost only if they have many rows.
 _FEWEST_LONG, _LONG_ROWS = 4, 10_000
 _FEWEST_DEFERRED_COLUMNS = 16
 _NOBODY = np.zeros(0, dtype=np.int64)
 
 
 class _Batch:
-    """The results so far, and who has been down which route."""
+    """A fit in progress: the results so far, and which responses have taken which route."""
 
     factors: Factors  # the shared one, once it is known, and then any others
 
@@ -102,11 +102,11 @@ class _Batch:
         )
 
     def defers(self, design: Factored) -> bool:
-        """A row of leverage near 1 would put most tests in doubt."""
+        """Whether to defer robust covariances. A leverage near 1 would make that inaccurate."""
         return self.may_defer and design.orthonormal[1].min() * LOSS_LIMIT > 1
 
     def defer(self, basis: Basis) -> None:
-        """Copy the responses that the complete route has fitted."""
+        """Keep a copy of the responses fitted in one pass, to compute their covariances later."""
         if (fitted := self.results.status == 0).any():
             copy = as_rows(self.sample.y)
             copy = copy if fitted.all() else copy[fitted]
@@ -244,7 +244,7 @@ class _Batch:
         return slots
 
     def _meat(self, refined_of: Slots) -> ForSome:
-        """A response's meat goes in the place of its float64 attempt, if it had one."""
+        """Gather the robust covariances' roots. A precise one overwrites any float64 attempt."""
         meat, slots, redone = self.meat, self._slots(self.updated), np.flatnonzero(refined_of >= 0)
         slots = slots if slots.size else np.full(self.m, -1, dtype=np.int32)
         if (late := redone[slots[redone] < 0]).size:
@@ -257,7 +257,7 @@ class _Batch:
         return ForSome(meat, slots)
 
     def stats(self, estimable: Flags, n: Slots, complete_rows: int = -1) -> Stats:
-        """A response with ``complete_rows`` rows needs no update."""
+        """Assemble the ``Stats``. A response with ``complete_rows`` rows uses factor 0 as it is."""
         update_of, refined_of = self._slots(self.updated), self._slots(self.shared, self.own)
         if update_of.size:
             update_of[self.shared] = update_of[self.own] = update_of[n == complete_rows] = -1
@@ -305,7 +305,7 @@ def _fit_shared(batch: _Batch, design: Factored, precisely: bool) -> Stats:
 
 
 def _fit_separate(batch: _Batch, estimable: Flags | None) -> Stats:
-    """Stacked designs and groups. Factor 0 is the identity, so an update is a whole factor."""
+    """Fit stacked designs or groups. Factor 0 is the identity, so an update is a whole factor."""
     sample, p = batch.sample, batch.p
     base, every = new_factors(1, p), np.ones(p, dtype=np.bool_)
     batch.factors = base
@@ -316,7 +316,7 @@ def _fit_separate(batch: _Batch, estimable: Flags | None) -> Stats:
         batch.skip_fast_routes(NEEDS_OWN_FACTOR)
     else:
         responses = batch.everyone
-        if sample.layout == "grouped":  # lanes wait for the longest among them
+        if sample.layout == "grouped":  # sort by length: a vector takes as long as its longest lane
             responses = np.argsort(
                 np.minimum(sample.rows_of(responses)[1], 2**16 - 1).astype(np.uint16), kind="stable"
             )
@@ -353,9 +353,11 @@ def fit_sample(
     precisely: bool = False,
     design: Factored | None = None,
 ) -> Stats:
-    """``estimable`` makes a stack one model, whose coefficients are never re-based.
+    """Fit every response of a sample that is in memory.
 
-    ``precisely`` keeps a shared design off the float64 routes. ``design`` saves factoring it again.
+    ``estimable`` fixes which columns all stacked designs or groups keep, so that coefficients mean
+    the same in each. ``precisely`` keeps a shared design off the float64 routes. ``design`` is the
+    shared design, if it has already been factored.
     """
     require_cov(cov)
     batch = _Batch(sample, cov)

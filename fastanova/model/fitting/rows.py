@@ -1,4 +1,4 @@
-"""Whatever needs the rows again, after checking that they are still the ones fitted."""
+"""Go back to a fit's original rows, after checking by checksum that they have not changed."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -43,8 +43,8 @@ def checksums(sample: Sample, sources: Ints) -> NDArray[np.uint32]:
 class Rows:
     """The data behind some fits: fit j is the sample's problem ``chosen[j]``, or j.
 
-    ``trusted`` data is the package's own copy, which nobody can have overwritten. Selections share
-    the ``basis`` of the design, which is a list of one once it has been needed.
+    ``trusted`` data is the package's own copy, which nobody can have overwritten. ``basis`` caches
+    the design's basis, in a list so that selections share it.
     """
 
     sample: Sample
@@ -72,7 +72,7 @@ class Rows:
         return Rows(self.sample, self.stats.take(index), chosen, self.trusted, self.basis)
 
     def loaded(self) -> "Rows":
-        """The same, with the responses in memory."""
+        """Return these rows with the responses read into memory."""
         if self.sample.in_memory:
             return self
         cells = len(self.sample.y) * self.stats.count
@@ -81,7 +81,7 @@ class Rows:
         return Rows(self.sample.columns(index), self.stats, None, self.trusted, self.basis)
 
     def in_slabs(self) -> Iterator["Rows"]:
-        """`loaded`, some of the responses at a time."""
+        """Yield these rows in memory, a slab of responses at a time."""
         count = self.stats.count
         if self.sample.in_memory or not count:
             yield self.loaded()
@@ -90,7 +90,7 @@ class Rows:
             yield self.take(index).loaded()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A selection takes only its own responses, and a whole matrix on disk stays behind."""
+        """Pickle only the selected responses, and omit a whole matrix that is on disk."""
         sample, chosen = self.sample, self.chosen
         if sample.layout == "shared":
             y, weights = sample.y, sample.cell_weights
@@ -110,7 +110,7 @@ class Rows:
             )
 
     def verified(self) -> Ints:
-        """The sources, once their data is known to be unchanged."""
+        """Return ``sources``, after checking that their data has not changed."""
         sources = self.sources
         if not self.trusted and self.sample.borrowed():
             for part in self.in_slabs():
@@ -126,7 +126,7 @@ class Rows:
         return offsets
 
     def weights(self) -> Floats:
-        """One fit after another, each row's weight, or 0 where it does not count."""
+        """Each row's weight, or 0 if it is unused, concatenated over the fits."""
         if not self.sample.in_memory:
             return self.loaded().weights()
         sources = self.verified()
@@ -136,24 +136,24 @@ class Rows:
         return out
 
     def cells(self) -> tuple[Ints, Ints]:
-        """Like `weights`: each value's row and column in the sample's ``y``."""
+        """Each value's row and column in the sample's ``y``, in the order of `weights`."""
         first, counts = self.sample.rows_of(self.sources)
         rows = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
         return rows, np.repeat(self.sources % self.sample.y.shape[1], counts)
 
     def values(self) -> NDArray[Any]:
-        """Like `weights`: the responses themselves."""
+        """The response values, in the order of `weights`."""
         rows = self.loaded()
         rows.verified()
         return rows.sample.y[rows.cells()]
 
     def input_rows(self) -> Ints:
-        """Like `weights`: each row's position in the input."""
+        """Each row's position in the input, in the order of `weights`."""
         places = self.cells()[0]
         return places if self.sample.order is None else self.sample.order[places].astype(np.int64)
 
     def arranged(self, values: Floats) -> Floats:
-        """Lay such values out by the input's rows: (rows, responses), or (rows,) for groups."""
+        """Reorder values from `weights` order to the input's: (rows, responses), or (rows,)."""
         sample = self.sample
         if sample.order is None:
             return values.reshape(self.stats.count, sample.input_rows).T
@@ -228,7 +228,7 @@ class Rows:
     def by_levels_present(
         self, factors: Mapping[str, Categories]
     ) -> Iterator[tuple[Ints, dict[str, Flags]]]:
-        """The responses that have rows at the same levels, and those levels of each factor."""
+        """Group the responses by the levels that they have; yield (responses, level masks)."""
         patterns, which = np.unique(self.levels_present(factors), axis=0, return_inverse=True)
         edges = np.cumsum([len(factor.levels) for factor in factors.values()])[:-1]
         for k, pattern in enumerate(patterns):

@@ -1,4 +1,4 @@
-"""The small statistics that every way of fitting fills, and every result comes from."""
+"""``Stats``: the sufficient statistics that every route fills and every result is computed from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,11 +20,11 @@ _EXACT = results.CONSTANT | results.PERFECT_FIT | results.NO_RESIDUAL_DF
 
 @dataclass(frozen=True)
 class Stats:
-    """For m responses and p design columns. ``n`` may have one entry for all.
+    """The fitted statistics of m responses on p design columns. ``n`` may have one entry for all.
 
     With X = QR on a response's own rows, ``effects`` (p, m) is Q'(y - mean) if the design spans a
-    constant, else Q'y. ``unit`` is the residual norm, by which all else is divided before it is
-    squared. For an exact fit it is the level below which an effect is only rounding.
+    constant, else Q'y. ``unit`` is the residual norm, which divides effects before they are
+    squared, to avoid overflow. For an exact fit it is the level below which an effect is rounding.
 
     ``refined`` has the coefficients of the responses that were fitted in extra precision.
     ``variances`` is None for a classical fit.

@@ -20,7 +20,13 @@ _silent = ContextVar("fastanova_silent", default=False)
 
 
 class Status(enum.IntFlag):
-    """What is degenerate about a response. 0 means nothing is.
+    """Bit flags that say how a response's fit is degenerate. 0 means that it is not.
+
+    - ``CONSTANT``: the response varies only by rounding.
+    - ``PERFECT_FIT``: its residuals are only rounding.
+    - ``NON_FINITE``: it has an infinite value.
+    - ``ALIASED``: some design columns add no rank on its rows.
+    - ``NO_RESIDUAL_DF``: it has no more rows than the design's rank.
 
     Examples
     --------
@@ -39,7 +45,7 @@ class Status(enum.IntFlag):
 
 
 class FitWarning(UserWarning):
-    """Some responses are degenerate, or a test is not to be trusted at this sample size.
+    """Warns that some responses are degenerate, or that a test is unreliable for this sample.
 
     Examples
     --------
@@ -61,7 +67,7 @@ MEANINGS = {
 
 
 def describe(status: NDArray[np.uint8]) -> str:
-    """The counts of each flag, or nothing if there are none."""
+    """Describe in words how many responses have each flag; "" if none has any."""
     if not np.count_nonzero(status):
         return ""
     counts = {flag: np.count_nonzero(status & np.uint8(flag)) for flag in Status}
@@ -75,7 +81,7 @@ def describe(status: NDArray[np.uint8]) -> str:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For where degenerate responses are expected and counted, as in a simulation."""
+    """Suppress `warn` where degenerate responses are expected, as in a simulation."""
     token = _silent.set(True)
     try:
         yield

@@ -18,7 +18,7 @@ def pick(values: NDArray[Any], index: Any) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class ForSome:
-    """An entry for some responses. Response j's is number ``slots[j]``, or -1 if it has none.
+    """Entries that only some responses have. Response j has entry ``slots[j]``, or none if -1.
 
     ``slots`` is empty if no response has one. Packed triangles lie side by side, for kernels that
     give each a lane: entry k is then ``entries[k // w, :, k % w]``, where w is the last axis.
@@ -53,9 +53,9 @@ NO_TRIANGLES, NO_ROWS = ForSome(np.zeros((0, 0, 0))), ForSome(np.zeros((0, 0)))
 def joined_slots(
     maps: Sequence[Slots], sizes: Sequence[int], counts: Sequence[int], default: int
 ) -> Slots:
-    """Join maps into arrays of these ``sizes``, which are themselves joined.
+    """Concatenate slot maps, offset to index the concatenation of arrays of these ``sizes``.
 
-    The ``default`` slot stands for itself, and is every response's where a map is empty.
+    The ``default`` slot is not offset. An empty map gives it to all its ``counts`` responses.
     """
     if not any(slots.size for slots in maps):
         return maps[0]

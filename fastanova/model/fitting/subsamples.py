@@ -1,4 +1,4 @@
-"""A fit's responses in parts that share rows and a design, for work that goes back to the rows."""
+"""Split a fit's responses into parts that share rows and a design, as resampling needs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,10 +21,11 @@ _BLOCK_CELLS = 1 << 21
 
 @dataclass(frozen=True)
 class Part:
-    """The fit's responses ``positions`` are the ``columns`` of ``y`` on its ``rows``.
+    """Responses that share a design: the ``columns`` of ``y`` on ``rows``.
 
-    ``x``, ``weights`` and ``input_rows`` go with ``rows``. A response that lacks some of them,
-    or has cell weights, has a basis of its ``own``. Parts of different ``segment`` share no row.
+    ``positions`` are their places in the fit, and ``counts`` their numbers of observed rows. ``x``,
+    ``weights`` and ``input_rows`` align with ``rows``. A response that lacks some rows, or has cell
+    weights, needs its ``own`` basis. Parts of different ``segment`` share no row.
     """
 
     y: NDArray[Any]
@@ -69,7 +70,7 @@ class Part:
         return block if in_order else block[self.rows]
 
     def alone(self, members: Any) -> "Part":
-        """Some of the responses, with no hold on the others' data, to be sent elsewhere."""
+        """Return a part with a copy of only these responses' data, to send to a worker."""
         weights = None if self.cell_weights is None else self.cells(self.cell_weights, members)
         chosen = self.with_responses(members)
         rows, columns = np.arange(self.rows.size), np.arange(chosen.columns.size)

@@ -1,6 +1,6 @@
 """What a fit stores of its errors' variances, beyond the residual norm.
 
-Each kind selects and joins itself. ``model.inference.covariance`` makes tests from them.
+``model.inference.covariance`` makes tests from these records.
 """
 
 from collections.abc import Sequence
@@ -45,9 +45,9 @@ class Moderation(NamedTuple):
 
 @dataclass(frozen=True)
 class Deferred:
-    """What stands in for some responses' robust covariances: ``sample.y`` is a copy of them.
+    """A copy of some responses, in ``sample.y``, from which to compute robust covariances later.
 
-    ``refits`` has, once there are any, the copy's columns that were fitted again, and their stats.
+    ``refits`` caches the columns of the copy that had to be fitted again, with their stats.
     """
 
     sample: Sample
@@ -56,14 +56,14 @@ class Deferred:
     refits: list[tuple[Ints, Any]] = field(default_factory=list)
 
     def of(self, responses: Floats) -> "Deferred | None":
-        """The same for other (m, rows) responses, if there are any."""
+        """Return the same record for other (m, rows) responses, or None if m is 0."""
         sample = replace(self.sample, y=responses.T)
         return Deferred(sample, self.basis, self.cov) if len(responses) else None
 
 
 @dataclass(frozen=True)
 class Meat:
-    """The lower ``roots`` of the effects' robust covariances, over the residual norm.
+    """The effects' robust covariances, as lower-triangular ``roots`` divided by the residual norm.
 
     A response without a root is ``deferred``: only the directions that a test needs are computed.
     """
