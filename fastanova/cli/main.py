@@ -145,7 +145,7 @@ def _add_files(parser: argparse.ArgumentParser, matrices: bool) -> None:
         type=float,
         default=2**30,
         metavar="BYTES",
-        help="past it, matrices go to a temporary file (default: 1e9)",
+        help="past it, matrices go to a temporary file (default: 1 GiB)",
     )
 
 

@@ -36,14 +36,16 @@ def by_unit(values: NDArray[Any], edges: Ints) -> NDArray[Any]:
     return values if lone_rows else np.add.reduceat(values, edges[:-1], axis=-1)
 
 
-def _adjust(basis: Floats, slack: Floats, directions: Floats, edges: Ints) -> tuple[Floats, Floats]:
+def _adjust(
+    basis: Floats, one_minus_leverage: Floats, directions: Floats, edges: Ints
+) -> tuple[Floats, Floats]:
     """Return (I - H_g)^(-1/2) a, and the squared length of a in the null space of I - H_g."""
     adjusted, hidden, sizes = np.empty_like(directions), 0.0, np.diff(edges)
     for size in np.unique(sizes):
         rows = edges[:-1][sizes == size, None] + np.arange(size)
         blocks, own = (np.moveaxis(x[:, :, rows], 1, 3) for x in (basis, directions))
         if size == 1:
-            axes, left, along = None, slack[:, rows, None], own
+            axes, left, along = None, one_minus_leverage[:, rows, None], own
         else:
             axes, roots, _ = np.linalg.svd(blocks, full_matrices=False)
             left, along = 1 - np.square(roots[..., None]), axes.mT @ own
@@ -77,7 +79,7 @@ def of_bases(bases: Bases, slots: slice, edges: Ints, fixed: Flags, with_df: boo
     p = bases.kept.shape[1]
     basis = bases.vectors[slots, :p, : edges[-1]]
     directions = bases.rows[slots, :p] @ basis
-    adjusted, hidden = _adjust(basis, bases.slack[slots], directions, edges)
+    adjusted, hidden = _adjust(basis, bases.one_minus_leverage[slots], directions, edges)
     hidden = hidden + np.einsum("ski,ski,si->sk", directions, directions, fixed[slots])
     unseen = hidden > ROUNDING_SHARE * np.square(bases.rows[slots, :p]).sum(axis=2)
     df = _effective_df(basis, adjusted, edges) if with_df else np.full(unseen.shape, np.nan)

@@ -131,7 +131,7 @@ class Refitter:
     def _errors(self, fitted: Fitted, kind: int) -> Errors:
         rows, slots = self.part.rows.size, fitted.slots
         members = np.flatnonzero(slots == 0)
-        every_row = not np.isnan(fitted.bases.slack[0, :rows]).any()
+        every_row = not np.isnan(fitted.bases.one_minus_leverage[0, :rows]).any()
         if kind == JACKKNIFE or not (self.by_products and every_row and members.size > 1):
             members = members[:0]
         reweighted = kind in (PAIRS, JACKKNIFE)
@@ -274,14 +274,16 @@ class Refitter:
         df = np.tile(fitted.results.n - fitted.bases.kept.sum(axis=1)[fitted.slots], (p, 1)) + 0.0
         ratio, stretched = np.ones(df.shape), self.options.interval == STRETCHED
         fixed = self._alone_in_stratum(fitted)
-        for k, rests_on in enumerate([fixed & (fitted.bases.slack[:, :rows] > 0), fixed]):
+        for k, rests_on in enumerate(
+            [fixed & (fitted.bases.one_minus_leverage[:, :rows] > 0), fixed]
+        ):
             unseen[p + k] = np.count_nonzero(rests_on, axis=1)[fitted.slots] * (kind == PAIRS)
         for chosen, known in self._information(fitted, fixed) if kind != RESIDUAL else ():
             unseen[:p, chosen], df[:, chosen] = known.unseen.T, known.df.T
             residuals = drawn = fitted.residuals[chosen, :rows]
             if kind == WILD:
                 drawn = np.nan_to_num(
-                    drawn / np.sqrt(fitted.bases.slack[fitted.slots[chosen], :rows])
+                    drawn / np.sqrt(fitted.bases.one_minus_leverage[fitted.slots[chosen], :rows])
                 )
             for k in range(p * stretched):
                 scores = known.adjusted[:, k] * residuals, known.directions[:, k] * drawn
@@ -304,8 +306,8 @@ class Refitter:
         part, options, scheme, p = self.part, self.options, self.scheme, self.part.width
         results, count = fitted.results, fitted.slots.size
         with quiet():
-            sizes = fitted.bases.sizes[fitted.slots].T * results.unit
-            scales = np.vstack([sizes, results.unit * results.unit, np.ones(count)])
+            sizes = fitted.bases.sizes[fitted.slots].T * results.resid_norm
+            scales = np.vstack([sizes, results.resid_norm * results.resid_norm, np.ones(count)])
         self._fill_draws(members, fitted, draws)
         if scheme.kind == PAIRS:
             self._mend_extremes(members, estimates, scales, draws)

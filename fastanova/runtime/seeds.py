@@ -38,6 +38,8 @@ def describe(value: Any) -> str:
     """
     if isinstance(value, str):
         return repr(str(value))
+    if isinstance(value, int | np.integer) and float(value) != int(value):
+        return repr(int(value))  # such as a 64-bit seed, whose neighbours have the same float
     if isinstance(value, float | int | numbers.Real | np.bool_):
         return repr(float(value) + 0.0)
     if isinstance(value, Mapping):

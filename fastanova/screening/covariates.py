@@ -125,15 +125,15 @@ class Covariates:
         residuals = out.values[first : first + count].reshape(count * d, -1)
         stats = self._fill_residuals(values.reshape(-1, rows), residuals)
         with quiet():
-            spread = np.hypot(np.hypot.reduce(stats.effects), stats.unit)
+            spread = np.hypot(np.hypot.reduce(stats.effects), stats.resid_norm)
             size = np.hypot(spread, stats.mean * np.sqrt(stats.n))
             size += np.einsum(
                 "a,aj", self._norms, np.abs(np.nan_to_num(Coefficients(stats).estimate))
             )
-            limits = zero_below * EPSILON * size / stats.unit
+            limits = zero_below * EPSILON * size / stats.resid_norm
         limits[stats.exact] = limits[stats.having(NON_FINITE)] = np.inf
         residuals[stats.having(NON_FINITE)] = 0.0
-        again = np.flatnonzero((stats.unit < _ADJUST_AGAIN_BELOW * spread) & (limits < 1))
+        again = np.flatnonzero((stats.resid_norm < _ADJUST_AGAIN_BELOW * spread) & (limits < 1))
         if again.size:
             self._fill_residuals(residuals[again, :rows], purer := residuals[again])
             residuals[again] = purer
@@ -145,7 +145,7 @@ class Covariates:
         ]
         unit_vectors.fill_directions(
             rows,
-            np.nan_to_num(stats.unit, nan=1.0).reshape(count, d),
+            np.nan_to_num(stats.resid_norm, nan=1.0).reshape(count, d),
             limits.reshape(count, d),
             self.used,
             self.basis,

@@ -45,7 +45,7 @@ def new_scores(slots: int, responses: int) -> Scores:
 
 
 def blank(scores: Scores) -> Scores:
-    scores.unit[:] = scores.explained[:] = scores.press[:] = np.nan
+    scores.resid_norm[:] = scores.explained[:] = scores.press[:] = np.nan
     scores.rank[:], scores.centred[:], scores.status[:] = 0, True, NON_FINITE
     return scores
 

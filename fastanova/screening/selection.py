@@ -70,7 +70,7 @@ class Selection(Displayed):
             return self._given_sigma
         scores = self._scores
         largest = (scores.rank == scores.rank.max(axis=0)) & (scores.rank < self._n)
-        norms = np.where(scores.status & (CONSTANT | PERFECT_FIT), 0.0, scores.unit)
+        norms = np.where(scores.status & (CONSTANT | PERFECT_FIT), 0.0, scores.resid_norm)
         least = np.where(largest, norms, np.inf).min(axis=0)
         with quiet():
             return least / np.sqrt(self._n - scores.rank.max(axis=0))
@@ -82,9 +82,13 @@ class Selection(Displayed):
             return values[slots, responses]
 
         scores, n = self._scores, self._n[responses]
-        unit, rank, status = picked(scores.unit), picked(scores.rank), picked(scores.status)
+        resid_norm, rank, status = (
+            picked(scores.resid_norm),
+            picked(scores.rank),
+            picked(scores.status),
+        )
         if name in ("aic", "bic"):
-            loglik = criteria.loglik(n, unit, status, self._log_weights[responses])
+            loglik = criteria.loglik(n, resid_norm, status, self._log_weights[responses])
             return criteria.aic(loglik, rank) if name == "aic" else criteria.bic(loglik, rank, n)
         inexact = status & (CONSTANT | PERFECT_FIT | NO_RESIDUAL_DF) == 0
         with quiet():
@@ -95,12 +99,12 @@ class Selection(Displayed):
             if name == "cp":
                 sigma = self._sigma[responses]
                 sigma = np.where((sigma > 0) & (sigma < np.inf), sigma, np.nan)
-                return np.square(unit * inexact / sigma) + (2 * rank - n)
+                return np.square(resid_norm * inexact / sigma) + (2 * rank - n)
             if name == "sigma":
-                return unit * inexact / np.sqrt(n - rank)
+                return resid_norm * inexact / np.sqrt(n - rank)
             if name == "ss_resid":
-                return unit * unit * inexact
-            root = unit * np.sqrt(np.where(n > rank, picked(scores.press), np.nan))
+                return resid_norm * resid_norm * inexact
+            root = resid_norm * np.sqrt(np.where(n > rank, picked(scores.press), np.nan))
             return root * root if name == "press" else root
 
     def _badness(self, by: str) -> Floats:
@@ -115,7 +119,7 @@ class Selection(Displayed):
 
     def _columns(self, slots: Ints, responses: Ints) -> dict[str, Any]:
         listing = self._listing
-        models = np.broadcast_to(listing.models, self._scores.unit.shape)[slots, responses]
+        models = np.broadcast_to(listing.models, self._scores.resid_norm.shape)[slots, responses]
         return {
             "response": self._axis.labels[responses],
             "terms": models,
@@ -142,7 +146,7 @@ class Selection(Displayed):
         0  log(x)  0.983
         1       x  0.928
         """
-        exists = np.broadcast_to(self._listing.models >= 0, self._scores.unit.shape)
+        exists = np.broadcast_to(self._listing.models >= 0, self._scores.resid_norm.shape)
         if by is None:
             responses, slots = np.nonzero(exists.T)
             return self._frame(slots, responses)

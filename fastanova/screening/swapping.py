@@ -27,7 +27,7 @@ class _Partial(NamedTuple):
 
     response: int
     effect: Floats
-    unit: Floats
+    resid_norm: Floats
     pivot: Floats
     n: Slots
     df_resid: Ints
@@ -52,7 +52,7 @@ class Swap:
             yield _Partial(
                 j,
                 stats.effects[-1],
-                stats.unit,
+                stats.resid_norm,
                 stats.factorisation.last_pivot(),
                 stats.n,
                 stats.df_resid,
@@ -64,15 +64,17 @@ class Swap:
         settled[stats.refined.holders] = False
         settled[stats.factorisation.updates.holders] = False
         n, columns = np.array([self.covariates.n]), stats.factorisation.shared_columns(count)
-        effects = stats.effects[-count:] / stats.unit
+        effects = stats.effects[-count:] / stats.resid_norm
         total = 1 + np.einsum("aj,aj->j", effects, effects)
         for j, column in zip(self.responses, columns[:, -count:], strict=True):
             pivot = np.hypot.reduce(column, keepdims=True, initial=0)
             along = np.einsum("a,aj->j", column / pivot, effects)
             left = total - along * along
             settled &= left * LOSS_LIMIT > total
-            unit = stats.unit * np.sqrt(left)
-            yield _Partial(j, along * stats.unit, unit, pivot, n, n - self.covariates.p - 1)
+            resid_norm = stats.resid_norm * np.sqrt(left)
+            yield _Partial(
+                j, along * stats.resid_norm, resid_norm, pivot, n, n - self.covariates.p - 1
+            )
 
     def run(self, x: NDArray[Any], positions: Ints, floors: Floats, top: int) -> tuple[Hits, Ints]:
         """The hits of the predictors that the one-pass fit settles, and the others' places."""
@@ -83,16 +85,20 @@ class Swap:
         with quiet():
             partials = list((self._together if together else self._apart)(x, settled))
             for found in partials:
-                ratio, floor = np.square(found.effect / found.unit), floors[found.response]
+                ratio, floor = np.square(found.effect / found.resid_norm), floors[found.response]
                 if found.n.size == 1 and 0 < top < np.count_nonzero(settled):
                     floor = max(floor, np.partition(ratio[settled], -top)[-top])
                 kept = np.flatnonzero(settled & (ratio >= floor))
                 index = slice(None) if kept.size == ratio.size else kept
-                effect, unit, ratio = found.effect[index], found.unit[index], ratio[index]
+                effect, resid_norm, ratio = (
+                    found.effect[index],
+                    found.resid_norm[index],
+                    ratio[index],
+                )
                 pivot, n, df_resid = (pick(values, index) for values in found[-3:])
-                scale = pivot / (unit * (1 + ratio))
+                scale = pivot / (resid_norm * (1 + ratio))
                 counts = positions[index], found.response, n, 1, df_resid
-                estimate, error = scale * (effect / unit), scale / np.sqrt(df_resid)
+                estimate, error = scale * (effect / resid_norm), scale / np.sqrt(df_resid)
                 parts.append(as_hits(*counts, ratio, estimate, error))
         return joined(parts), np.flatnonzero(~settled)
 

@@ -163,8 +163,10 @@ class Cohort:
                 sufficient.draw(self.theory, s, stream, count, self.reps)
                 for s, stream in zip(members, streams, strict=True)
             ]
-            effects, unit = map(_side_by_side, zip(*parts, strict=True))
-            stats = self.model.stats(self.theory.fit.mean[members].repeat(count), effects, unit)
+            effects, resid_norm = map(_side_by_side, zip(*parts, strict=True))
+            stats = self.model.stats(
+                self.theory.fit.mean[members].repeat(count), effects, resid_norm
+            )
             fits[id(self.model), "classical", id(None)] = stats
         for method, model, weights, truth in zip(
             self.methods, self.models, self.weights, self.truths, strict=True

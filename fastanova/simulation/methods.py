@@ -166,7 +166,7 @@ def tally_ordinary(
     tally.derive(
         stats.effects,
         stats.mean,
-        stats.unit,
+        stats.resid_norm,
         ratio,
         df[:, 0].astype(np.float64),
         model.df_resid,

@@ -229,14 +229,14 @@ class Model:
     def fit(self, x: Floats, y: Floats, cov: str, weights: Floats | None) -> Stats:
         return fit_sample(self.sample_of(x, y, weights), cov, self.estimable)
 
-    def stats(self, mean: Floats, effects: Floats, unit: Floats) -> Stats:
+    def stats(self, mean: Floats, effects: Floats, resid_norm: Floats) -> Stats:
         """Wrap given effects as the ``Stats`` of this fixed design, without fitting."""
         status = np.zeros(mean.size, dtype=np.uint8)
         return Stats(
             np.array([self.rows], dtype=np.int32),
             mean,
             effects,
-            unit,
+            resid_norm,
             status,
             Factorisation(self.factors, self.estimable),
         )

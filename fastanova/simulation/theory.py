@@ -124,7 +124,7 @@ class Theory:
         return self.fit.ss_resid <= _NEGLIGIBLE_MISFIT * self.sigma2
 
     def _squares(self, sums: Sums) -> Floats:
-        return relative_squares(self.fit, sums)[0] * self.fit.unit**2
+        return relative_squares(self.fit, sums)[0] * self.fit.resid_norm**2
 
     def tests(self, kind: int, alpha: float, robust: bool) -> tuple[Floats, Floats]:
         """The power and expected mean square of each term, and then of the whole model."""
@@ -161,9 +161,11 @@ class Theory:
     def expected_mse(self) -> Floats:
         if not self.known.any() or self.weights is not None or self.model.df_resid < 1:
             return np.full(len(self.scenarios), np.nan)
-        slack = 1 - (self.model.basis**2).sum(axis=0)
+        one_minus_leverage = 1 - (self.model.basis**2).sum(axis=0)
         noise = np.where(
-            self.equal, self.sigma2 * self.model.df_resid, (self.variances * slack).sum(axis=1)
+            self.equal,
+            self.sigma2 * self.model.df_resid,
+            (self.variances * one_minus_leverage).sum(axis=1),
         )
         return (noise + self.fit.ss_resid) / self.model.df_resid
 

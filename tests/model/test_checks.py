@@ -112,8 +112,10 @@ def dense(data, y, weights, cov):
     seen = ~np.isnan(y)
     X, y = X[seen] * np.sqrt(weights[seen, None]), y[seen] * np.sqrt(weights[seen])
     inverse = np.linalg.pinv(X)
-    errors, slack = y - X @ inverse @ y, 1 - np.diag(X @ inverse)
-    variances = (errors / slack) ** 2 if cov == "HC3" else errors @ errors / (len(y) - 5)
+    errors, one_minus_leverage = y - X @ inverse @ y, 1 - np.diag(X @ inverse)
+    variances = (
+        (errors / one_minus_leverage) ** 2 if cov == "HC3" else errors @ errors / (len(y) - 5)
+    )
     return inverse @ y, inverse * variances @ inverse.T, X, errors
 
 

@@ -41,8 +41,10 @@ def by_projection(data, y, weights, term, kind, cov):
     }[kind]
     small = np.hstack([terms[term], root**0, *(terms[name] for name in adjusted)]) * root
     Q, y = np.linalg.qr(np.hstack([root**0, *terms.values()]) * root)[0], y[seen] * root[:, 0]
-    e, slack = y - Q @ (Q.T @ y), 1 - (Q * Q).sum(axis=1)
-    variances = e @ e / slack.sum() if cov == "classical" else (e / slack) ** 2
+    e, one_minus_leverage = y - Q @ (Q.T @ y), 1 - (Q * Q).sum(axis=1)
+    variances = (
+        e @ e / one_minus_leverage.sum() if cov == "classical" else (e / one_minus_leverage) ** 2
+    )
     directions = np.linalg.pinv(small)[: terms[term].shape[1]]
     return directions @ y, (directions * variances) @ directions.T
 

@@ -43,8 +43,10 @@ def leverages(X, y, weights):
 
 def refits(scheme, X, Y, W, cov, count, strata, cluster):
     fit, rows = fa.ols(X, Y, weights=W), np.arange(len(X))
-    slack = 1 - np.column_stack([leverages(X, y, w) for y, w in zip(Y.T, W.T, strict=True)])
-    errors = fit.residuals() * np.sqrt(W / slack)
+    one_minus_leverage = 1 - np.column_stack(
+        [leverages(X, y, w) for y, w in zip(Y.T, W.T, strict=True)]
+    )
+    errors = fit.residuals() * np.sqrt(W / one_minus_leverage)
     of_unit = strata[np.unique(cluster, return_index=True)[1]]
     firsts, sizes = np.searchsorted(of_unit, of_unit), np.bincount(of_unit)[of_unit]
     for u in uniforms(5, count, of_unit.size):

@@ -1,5 +1,7 @@
 """The tally that skips a fit's tables is a faster copy of the one that reads them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from twins import close
@@ -24,8 +26,10 @@ def test_both_tallies_agree(monkeypatch, rng, formula, kind):
     monkeypatch.setattr(cohort, "tally_ordinary", both)
     data = {"x": rng.normal(size=21), "g": ["a"] * 4 + ["b"] * 7 + ["c"] * 10}
     beta = rng.normal(size=len(fa.lm(formula, data, y=rng.normal(size=21)).coef))
-    truths = [fa.Scenario(formula, data, beta=beta, sigma2=sigma2) for sigma2 in (0.5, 4)]
-    fa.simulate(truths, reps=203, type=kind, rng=1)
+    truth = partial(fa.Scenario, formula, data, beta=beta)
+    fa.simulate(
+        lambda sigma2: truth(sigma2=sigma2), {"sigma2": [0.5, 4]}, reps=203, type=kind, rng=1
+    )
     assert pairs
     for fused, plain in pairs:
         assert (fused.terms, fused.parameters) == (plain.terms, plain.parameters)

@@ -627,3 +627,8 @@ def test_a_function_in_the_grid_goes_by_what_it_does():
         return len("four")
 
     close(means(lambda: 3, lambda: 4)[4:], means(four), 0)
+
+
+def test_large_integers_in_a_grid_have_their_own_draws():
+    study = fa.simulate(lambda seed: line(), {"seed": [2**60, 2**60 + 1]}, reps=100, rng=1)
+    assert study.estimates.query("parameter == 'x'")["mean"].nunique() == 2

@@ -187,11 +187,13 @@ def _sum_residuals(
 
 
 @kernel
-def fill_inflation(cov: int, slack: Floats, n: int, rank: int, out: Floats) -> None:
+def fill_inflation(cov: int, one_minus_leverage: Floats, n: int, rank: int, out: Floats) -> None:
     """A shared design's ``inflation``. Where a leverage is near 1 it is NaN, which is unsound."""
-    for i in range(0, slack.size, LANES):
-        safe = load(slack, i) > (1.0 / LOSS_LIMIT if cov >= 2 else -1.0)
-        store(where(safe, inflation(cov, load(slack, i), splat(n), rank), np.nan), out, i)
+    for i in range(0, one_minus_leverage.size, LANES):
+        safe = load(one_minus_leverage, i) > (1.0 / LOSS_LIMIT if cov >= 2 else -1.0)
+        store(
+            where(safe, inflation(cov, load(one_minus_leverage, i), splat(n), rank), np.nan), out, i
+        )
 
 
 @helper
@@ -212,9 +214,9 @@ def _inflate_own(
     for i in range(0, count, 4):
         squares = leverages(x, offset + i, work.inverse, p if cov >= 2 else 0)
         for k in range(4):
-            slack = fma(-load(panels.weights, i + k), squares[k], 1.0)
-            least = min(least, slack)
-            factor = inflation(cov, slack, n, rank)
+            one_minus_leverage = fma(-load(panels.weights, i + k), squares[k], 1.0)
+            least = min(least, one_minus_leverage)
+            factor = inflation(cov, one_minus_leverage, n, rank)
             if basis.inflation.size:  # so that a complete response ignores its neighbours
                 factor = where(complete, basis.inflation[offset + i + k], factor)
             store(load(panels.values, i + k) * factor, panels.values, i + k)
@@ -342,10 +344,10 @@ def _fit_lanes(
                 if robust:
                     fetch_burst(panels.plans)
                     if not all_complete:
-                        slack = _inflate_own(
+                        one_minus_leverage = _inflate_own(
                             x, p, offset, count, cov, rank, complete, basis, panels, work
                         )
-                        sound &= complete | (slack * LOSS_LIMIT > 1.0)
+                        sound &= complete | (one_minus_leverage * LOSS_LIMIT > 1.0)
                     add_gram(x, p, offset, work.every_row, count, values, work.meat)
                     fetch_burst(panels.plans)
             ss_resid = where(cancelled, summed, ss_resid)
@@ -366,7 +368,7 @@ def _fit_lanes(
         for a in range(p):
             scatter(load(vectors, _EFFECT, a), members, results.effects[a])
         scatter(mean, members, results.mean)
-        scatter(sqrt(ss_resid), members, results.unit)
+        scatter(sqrt(ss_resid), members, results.resid_norm)
         for k in range(members.size):
             j = np.uint64(members[k])
             results.n[j], results.status[j] = lane(n, k), lane(route, k)

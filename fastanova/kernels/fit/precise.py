@@ -84,7 +84,7 @@ class Sandwich(NamedTuple):
 
     cov: int
     meat: Factor
-    slack: Floats
+    one_minus_leverage: Floats
     places: Ints
 
 
@@ -92,9 +92,12 @@ def new_response(rows: int, columns: int) -> Response:
     return Response(scratch(padded(rows, LANES)), *scratch(2, columns + 1, 2))
 
 
-def new_sandwich(cov: int, basis: Floats, slack: Floats, columns: int) -> Sandwich:
+def new_sandwich(cov: int, basis: Floats, one_minus_leverage: Floats, columns: int) -> Sandwich:
     return Sandwich(
-        cov, new_factor(slack.size, columns, basis), slack, scratch(columns, dtype=np.int64)
+        cov,
+        new_factor(one_minus_leverage.size, columns, basis),
+        one_minus_leverage,
+        scratch(columns, dtype=np.int64),
     )
 
 
@@ -145,7 +148,7 @@ def solve_response(
     scale, shift = condition(values, factor.weights, rows, centred)
     if scale == 0.0:
         results.status[j] = NON_FINITE
-        results.mean[j] = results.unit[j] = np.nan
+        results.mean[j] = results.resid_norm[j] = np.nan
         for k in range(p):
             results.effects[k, j] = refined[k] = np.nan
         return 0.0, 0.0
@@ -188,8 +191,8 @@ def solve_response(
         add_multiple(effects, two_sum(shift, -mean), ones, p)
     for k in range(p):
         results.effects[k, j] = 0.0 if constant or n == 0 else effects[k, 0] / scale
-    unit = EXACT_BELOW * level if exact else residual
-    results.unit[j] = unit / scale if unit > 0.0 else 1.0
+    resid_norm = EXACT_BELOW * level if exact else residual
+    results.resid_norm[j] = resid_norm / scale if resid_norm > 0.0 else 1.0
     results.mean[j] = mean / scale
     results.status[j] = status
     return 0.0 if exact else residual, level
@@ -210,7 +213,7 @@ def _save_meat(
     meat, p = sandwich.meat, factor.kept.size - 1
     rank, undefined = rank_of(factor.kept), False
     for i in range(0, rows if sandwich.cov >= 2 else 0, LANES):
-        undefined |= set_bits(load(sandwich.slack, i) < UNIT_LEVERAGE_SLACK) != 0
+        undefined |= set_bits(load(sandwich.one_minus_leverage, i) < UNIT_LEVERAGE_SLACK) != 0
     # Residuals at the level of rounding must not hide a singular covariance, so first try
     # without them. If the rest have full rank, they count like any others.
     noise = 2.0 * level / factor.norms[p]
@@ -219,7 +222,9 @@ def _save_meat(
         for i in range(0, rows, LANES):
             residual = load(residuals, i)
             score = load(factor.weights, i) * residual / norm
-            score *= score * inflation(sandwich.cov, load(sandwich.slack, i), splat(n), rank)
+            score *= score * inflation(
+                sandwich.cov, load(sandwich.one_minus_leverage, i), splat(n), rank
+            )
             store(where(abs(residual) > noise, score, 0.0), meat.weights, i)
             dropped |= set_bits((abs(residual) <= noise) & (score > 0.0))
         clear(meat.upper[p])
@@ -236,10 +241,12 @@ def _save_meat(
 
 
 @kernel
-def add_lone_rows(basis: Floats, weights: Floats, slack: Floats, rows: int, out: Floats) -> None:
+def add_lone_rows(
+    basis: Floats, weights: Floats, one_minus_leverage: Floats, rows: int, out: Floats
+) -> None:
     """Add to ``out`` the projector onto the rows of leverage 1, in the orthonormal basis."""
     for i in range(rows):
-        for a in range(out.shape[0] if slack[i] < UNIT_LEVERAGE_SLACK else 0):
+        for a in range(out.shape[0] if one_minus_leverage[i] < UNIT_LEVERAGE_SLACK else 0):
             for b in range(out.shape[0]):
                 out[a, b] += weights[i] * basis[a, i] * basis[b, i]
 
@@ -305,8 +312,12 @@ def _fit_on_own_factors(
         )
         if sandwich is not None:
             invert(factor, 0, factor.kept.size - 1)
-            fill_basis(factor, 0, rows, sandwich.places, sandwich.meat.columns, sandwich.slack)
-            add_lone_rows(sandwich.meat.columns, factor.weights, sandwich.slack, rows, lone[k])
+            fill_basis(
+                factor, 0, rows, sandwich.places, sandwich.meat.columns, sandwich.one_minus_leverage
+            )
+            add_lone_rows(
+                sandwich.meat.columns, factor.weights, sandwich.one_minus_leverage, rows, lone[k]
+            )
             _save_meat(factor, sandwich, response.values, rows, n, norm, level, meat[k])
 
 

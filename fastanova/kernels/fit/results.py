@@ -29,7 +29,7 @@ class Results(NamedTuple):
     n: Slots
     mean: Floats
     effects: Floats
-    unit: Floats
+    resid_norm: Floats
     status: NDArray[np.uint8]
     checksum: NDArray[np.uint32]
 

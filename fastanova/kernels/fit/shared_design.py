@@ -157,7 +157,7 @@ def _finish(sums: Floats, basis: Basis, intercept: int, results: Results, start:
             ss_resid = fma(-effect, effect, ss_resid)
             store(fma(shift - mean, basis.constant[a], effect), results.effects, a, j)
         store(mean, results.mean, j)
-        store(sqrt(ss_resid), results.unit, j)
+        store(sqrt(ss_resid), results.resid_norm, j)
         checksum = low_bits(load(sums, _CHECKSUM * _VECTORS + v))
         for k in range(LANES):
             results.checksum[np.uint64(j + k)] = lane(checksum, k)

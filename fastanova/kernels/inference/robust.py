@@ -13,7 +13,7 @@ from fastanova.kernels.fit.panels import CHUNK
 from fastanova.kernels.fit.shared_design import Basis
 from fastanova.kernels.inference import wald
 from fastanova.kernels.inference.hypothesis import Directions
-from fastanova.kernels.inference.wald import DEFERRED, MEAN, UNIT, Fits, apply, gather
+from fastanova.kernels.inference.wald import DEFERRED, MEAN, RESID_NORM, Fits, apply, gather
 from fastanova.kernels.linalg.gram import (
     add_gram,
     add_moments,
@@ -104,14 +104,15 @@ def fill_directions(
 
 @helper
 def _sum_variances(copy: Copy, asked: Asked, members: int, work: Work) -> None:
-    """Leave the squared residuals in ``scores``, and the rows' variances, over ``unit`` squared."""
+    """Leave the squared residuals in ``scores``, and the rows' variances, over ``resid_norm``
+    squared."""
     y, n, basis = copy.y, copy.n, copy.basis
     lanes, scores, p = work.lanes, work.scores, basis.constant.size
     for k in range(LANES):
         work.starts[k] = copy.columns[lanes.members[min(k, members - 1)]] * y.response_step
     pack(y, work.starts, 0, n, scores, 0, 1, nothing_ahead(y))
     centre = load(lanes.scalars, MEAN) if basis.kept[p] else splat(0.0)
-    scale = 1.0 / load(lanes.scalars, UNIT)
+    scale = 1.0 / load(lanes.scalars, RESID_NORM)
     for i in range(0, n, 4):
         fitted = combine(basis.vectors, i, lanes.effects, p)
         for k in range(4):
@@ -139,7 +140,7 @@ def _test_term(n: int, asked: Asked, first: int, count: int, work: Work) -> Lane
         variance = load(vectors, _VARIANCE, first + a)
         store(max(variance, splat(asked.floors[first + a])), vectors, _SIZE, a)
         value = apply(asked.rows.values[first + a], False, False, lanes, vectors[_VALUE])
-        store(value / load(lanes.scalars, UNIT), vectors, _VALUE, a)
+        store(value / load(lanes.scalars, RESID_NORM), vectors, _VALUE, a)
         for b in range(a + 1):
             store(variance if count == 1 else splat(0.0), gram, a, b)
     for i in range(0, n if count > 1 else 0, CHUNK):

@@ -2,7 +2,7 @@
 
 The classical sum of squares is ‖Az‖². If the effects have the robust covariance MM', the Wald
 statistic is (Az)'(AMM'A')⁻¹(Az), found by Gram-Schmidt on the rows of AM. Everything is divided by
-the response's ``unit`` before it is squared, so no scale of the data overflows.
+the response's ``resid_norm`` before it is squared, so no scale of the data overflows.
 """
 
 from typing import NamedTuple
@@ -38,7 +38,7 @@ from fastanova.kernels.simd.lanes import (
 )
 
 _SINGULAR_BELOW = ALIASED_BELOW * EPSILON
-MEAN, UNIT, _MEAT_SIZE = range(3)
+MEAN, RESID_NORM, _MEAT_SIZE = range(3)
 _SHARED, _UPDATED, _OWN, DEFERRED = range(4)
 
 
@@ -50,7 +50,7 @@ class Fits(NamedTuple):
 
     mean: Floats
     effects: Floats
-    unit: Floats
+    resid_norm: Floats
     factors: Factors
     factor_of: Slots
     updates: Floats
@@ -130,13 +130,13 @@ def gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[in
         return start, 0
     if consecutive(members[:count]):
         store(load(fits.mean, members[0]), work.scalars, MEAN)
-        store(load(fits.unit, members[0]), work.scalars, UNIT)
+        store(load(fits.resid_norm, members[0]), work.scalars, RESID_NORM)
         for a in range(p):
             store(load(fits.effects, a, members[0]), work.effects, a)
     else:
         for k in range(count):
             j = members[k]
-            work.scalars[MEAN, k], work.scalars[UNIT, k] = fits.mean[j], fits.unit[j]
+            work.scalars[MEAN, k], work.scalars[RESID_NORM, k] = fits.mean[j], fits.resid_norm[j]
             for a in range(p):
                 work.effects[a, k] = fits.effects[a, j]
     if kind == _UPDATED:
@@ -252,7 +252,7 @@ def _sum_squares(
     The rows are first made orthonormal on each response's own data, which fixes the hypothesis.
     A robust test then whitens each owner's rows, and only those, by the sandwich.
     """
-    scale, by_lane = 1.0 / load(work.scalars, UNIT), updated or robust
+    scale, by_lane = 1.0 / load(work.scalars, RESID_NORM), updated or robust
     for term in range(work.sums.shape[0]):
         store(0.0, work.sums, term)
     for r in range(count):
@@ -289,7 +289,7 @@ def answer(
     sums: Floats,
     own_ranks: Slots,
 ) -> None:
-    """Fill each term's sum of squares over ``unit`` squared, or its robust Wald statistic.
+    """Fill each term's sum of squares over ``resid_norm`` squared, or its robust Wald statistic.
 
     For a response with its own factor, ``own_ranks[:, j]`` gets each term's df.
     """
@@ -336,7 +336,7 @@ def fill_estimates(
     spread: Floats,
 ) -> None:
     """Fill the contrasts, a term's estimates or the coefficients, and unless ``spread`` is empty
-    their standard deviations over the errors' or over ``unit``."""
+    their standard deviations over the errors' or over ``resid_norm``."""
     p, count = work.effects.shape[0], coef.shape[0]
     for kind in (_SHARED, _UPDATED, _OWN):
         position = start
@@ -375,13 +375,13 @@ def fill_estimates(
 
 @kernel
 def sum_effects(
-    effects: Floats, unit: Floats, bounds: Ints, start: int, stop: int, sums: Floats
+    effects: Floats, resid_norm: Floats, bounds: Ints, start: int, stop: int, sums: Floats
 ) -> None:
-    """The sum of squares, over ``unit`` squared, of effects ``bounds[t]:bounds[t + 1]``."""
+    """The sum of squares, over ``resid_norm`` squared, of effects ``bounds[t]:bounds[t + 1]``."""
     whole = start + (stop - start) // LANES * LANES
     for term in range(bounds.size - 1):
         for j in range(start, whole, LANES):
-            scale, total = 1.0 / load(unit, j), splat(0.0)
+            scale, total = 1.0 / load(resid_norm, j), splat(0.0)
             for a in range(bounds[term], bounds[term + 1]):
                 value = load(effects, a, j) * scale
                 total = fma(value, value, total)
@@ -389,5 +389,5 @@ def sum_effects(
         for j in range(whole, stop):
             sums[term, j] = 0.0
             for a in range(bounds[term], bounds[term + 1]):
-                single = effects[a, j] * (1.0 / unit[j])
+                single = effects[a, j] * (1.0 / resid_norm[j])
                 sums[term, j] = fma(single, single, sums[term, j])

@@ -48,10 +48,10 @@ def conditioning(factor: Factor, intercept: int) -> tuple[float, float]:
 
 @kernel
 def fill_basis(
-    factor: Factor, start: int, stop: int, places: Ints, basis: Floats, slack: Floats
+    factor: Factor, start: int, stop: int, places: Ints, basis: Floats, one_minus_leverage: Floats
 ) -> None:
-    """After `invert`, fill ``basis`` with X times the inverse, and ``slack`` with one minus each
-    row's leverage.
+    """After `invert`, fill ``basis`` with X times the inverse, and ``one_minus_leverage`` with one
+    minus each row's leverage.
 
     Every element is right to its last bit, however ill-conditioned the design. ``places`` is
     scratch for the columns that are not zero, which for a large factor are few.
@@ -81,4 +81,4 @@ def fill_basis(
                     squares = plus_product(squares, value, value)
                     store(value[0], basis, j0 + t, i)
         rest = plus_product((splat(1.0), zero), squares, (-load(factor.weights, i), zero))
-        store(rest[0] + rest[1], slack, i)
+        store(rest[0] + rest[1], one_minus_leverage, i)

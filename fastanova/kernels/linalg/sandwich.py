@@ -13,13 +13,13 @@ from fastanova.kernels.simd.lanes import Lanes, fma, splat
 
 
 @inlined
-def inflation(cov: int, slack: Lanes, n: Lanes, rank: int) -> Lanes:
+def inflation(cov: int, one_minus_leverage: Lanes, n: Lanes, rank: int) -> Lanes:
     """What HC``cov`` multiplies a squared residual by, given one minus its leverage."""
     if cov == 0:
         return splat(1.0)
     if cov == 1:
         return n / (n - rank)
-    return 1.0 / (slack if cov == 2 else slack * slack)
+    return 1.0 / (one_minus_leverage if cov == 2 else one_minus_leverage * one_minus_leverage)
 
 
 @inlined

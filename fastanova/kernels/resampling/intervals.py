@@ -161,13 +161,13 @@ def _delete_rows(fitted: Fitted, j: int, rows: int, new_basis: bool, work: Work)
     for i in range(0, rows, LANES):
         store(load(fitted.residuals, j, i), model, i)
     for a in range(p):
-        effect = results.effects[a, j] / results.unit[j]
+        effect = results.effects[a, j] / results.resid_norm[j]
         add_scaled(model, effect, basis[a], rows)
         total, weight = total + effect * effect, weight + coordinates[p, a] ** 2
     inverse = 1.0 / weight if weight > 0.0 else 0.0
     for i in range(0, rows, LANES):
         residual, value, root = load(fitted.residuals, j, i), load(model, i), load(ones, i)
-        error = residual / load(fitted.bases.slack, slot, i)
+        error = residual / load(fitted.bases.one_minus_leverage, slot, i)
         for a in range(p):
             store(-load(work.influences, a, i) * error, work.deleted, a, i)
         store(-residual * error, work.deleted, p, i)

@@ -148,7 +148,7 @@ def reduce_residuals(
                 share = shifts[slot, b - question.first, a] if shifts.size else 1.0 * (a == b)
                 total += share * (results.effects[b, j] + results.mean[j] * bases.rows[slot, p, b])
             if total != 0.0:
-                add_scaled(values, total / results.unit[j], bases.vectors[slot, a], rows)
+                add_scaled(values, total / results.resid_norm[j], bases.vectors[slot, a], rows)
         inverse = 1.0 / sqrt(inner(values, values, rows))
         scale(values, inverse, rows)
         rounding = fitted.levels[j] * inverse + EPSILON * bases.offsets[slot]
@@ -262,7 +262,9 @@ def _shares(fitted: Fitted, question: TestedColumns, j: int, df_resid: int, work
 def _fill_inflations(fitted: Fitted, cov: int, j: int, df_resid: int, out: Floats) -> None:
     slot, n = fitted.slots[j], fitted.results.n[j]
     for i in range(0, out.size, LANES):
-        factor = inflation(cov, load(fitted.bases.slack, slot, i), splat(n), n - df_resid)
+        factor = inflation(
+            cov, load(fitted.bases.one_minus_leverage, slot, i), splat(n), n - df_resid
+        )
         store(where(load(fitted.bases.roots, slot, i) > 0.0, factor, 0.0), out, i)
 
 
@@ -308,10 +310,10 @@ def _decide(
     for k in range(0, ROUGH_WIDE, LANES):
         # The root of a square s moves by at most e, so s by 2 e root(s) + e².
         tested, left = load(work.products, 0, t, k), 1.0 - load(work.products, 1, t, k)
-        slack = fma(2.0 * own, sqrt(tested), own * own)
+        one_minus_leverage = fma(2.0 * own, sqrt(tested), own * own)
         least_left, most_left = left - rest * (2.0 + rest), left + rest * (2.0 + rest)
-        high = tested + slack
-        above = tested - slack > share * most_left
+        high = tested + one_minus_leverage
+        above = tested - one_minus_leverage > share * most_left
         sure = (above | (high < share * least_left)) & (high < load(work.maxima, 1, k) * least_left)
         reached |= set_bits(above & sure) << k
         unsure |= set_bits(~sure) << k

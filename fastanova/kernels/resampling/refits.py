@@ -3,7 +3,7 @@
 A resample has row counts C and errors e, and moves the effects by (Q'CQ)⁻¹Q'Ce. The pairs scheme
 draws C (Freedman 1981). The residual and wild schemes keep C = I, and draw e (Wu 1986).
 
-A draw has the coefficients' changes, over ``sizes`` and the response's unit; sigma², over that unit
+A draw has the coefficients' changes, over ``sizes`` and the residual norm; sigma², over that norm
 squared; R²; and if asked for, each coefficient's t.
 """
 
@@ -112,13 +112,21 @@ def fill_errors(fitted: Fitted, kind: int, rows: int, out: Errors) -> None:
     for j in range(fitted.slots.size):
         slot, values, total = fitted.slots[j], out.values[j], 0.0
         for i in range(0, rows, LANES):
-            slack = load(fitted.bases.slack, slot, i)
-            store(where(slack > 0.0, load(fitted.residuals, j, i) / sqrt(slack), 0.0), values, i)
+            one_minus_leverage = load(fitted.bases.one_minus_leverage, slot, i)
+            store(
+                where(
+                    one_minus_leverage > 0.0,
+                    load(fitted.residuals, j, i) / sqrt(one_minus_leverage),
+                    0.0,
+                ),
+                values,
+                i,
+            )
         if kind == RESIDUAL:
             count, pool = 0, out.pools[slot]
             for i in range(rows):
                 pool[count], total = i, total + values[i]
-                count += fitted.bases.slack[slot, i] > 0.0
+                count += fitted.bases.one_minus_leverage[slot, i] > 0.0
             out.counts[slot] = count
             for i in range(rows):
                 values[i] -= total / max(count, 1)
@@ -162,7 +170,7 @@ def _fill_weights(scheme: Scheme, first: int, v: int, work: Work) -> None:
 def _fill_values(
     scheme: Scheme, bases: Bases, slot: int, errors: Errors, j: int, v: int, work: Work
 ) -> None:
-    source, slack = errors.values[j], bases.slack[slot]
+    source, one_minus_leverage = errors.values[j], bases.one_minus_leverage[slot]
     for i in range(scheme.unit_of.size):
         if scheme.kind == WILD:
             store(_sign(scheme, work.tails, i, v) * source[i], work.values, i)
@@ -174,7 +182,9 @@ def _fill_values(
             choice = _choice(scheme, work.tails, i, v)
             for k in range(LANES):
                 row = np.int64(lane(choice, k))
-                if not slack[row] > 0.0:  # the response lacks that row, so it draws one of its own
+                if (
+                    not one_minus_leverage[row] > 0.0
+                ):  # the response lacks that row, so it draws one of its own
                     row = errors.pools[slot, int((lane(choice, k) - row) * errors.counts[slot])]
                 work.values[i, k] = source[np.uint64(row)]
 
@@ -234,7 +244,7 @@ def _project(fitted: Fitted, j: int, rows: int, work: Work) -> None:
         for b in range(a, p):
             model = fma(load(work.gram, b, a), fitted.results.effects[b, j], model)
         store(effect, vectors, _EFFECT, a)
-        store(fma(model, 1.0 / fitted.results.unit[j], effect), vectors, _MODEL, a)
+        store(fma(model, 1.0 / fitted.results.resid_norm[j], effect), vectors, _MODEL, a)
 
 
 @helper
@@ -251,9 +261,11 @@ def _sum_sandwich(basis: Floats, cov: int, rows: int, work: Work) -> None:
         leverage = leverages(basis, i, work.inverse, p)
         for k in range(4):
             residual, weight = load(work.values, i + k) - fitted[k], load(work.weights, i + k)
-            slack = 1.0 - leverage[k]
-            slack = where(slack > 100.0 * UNIT_LEVERAGE_SLACK, slack, np.nan)
-            score = weight * residual * residual * inflation(cov, slack, count, rank)
+            one_minus_leverage = 1.0 - leverage[k]
+            one_minus_leverage = where(
+                one_minus_leverage > 100.0 * UNIT_LEVERAGE_SLACK, one_minus_leverage, np.nan
+            )
+            score = weight * residual * residual * inflation(cov, one_minus_leverage, count, rank)
             store(where(weight > 0.0, score, 0.0), vectors, _SCORE, k)
         for a in range(p):
             total = load(vectors, _VARIANCE, a)
@@ -359,7 +371,7 @@ def _save_products(
     store(rank, work.totals, _RANK)
     store(scheme.unit_of.size, work.totals, _COUNT)
     for k, j in enumerate(errors.members):
-        scale, square = 1.0 / fitted.results.unit[j], 0.0
+        scale, square = 1.0 / fitted.results.resid_norm[j], 0.0
         for i in range(scheme.unit_of.size if scheme.kind == WILD and scheme.studentized else 0):
             square += errors.packed[1, k // TALL, i, k % TALL]
         for v in range(0, EXACT_WIDE, LANES):

@@ -267,7 +267,7 @@ def diagnose_own(
         save_residuals(work.factor, problems.intercept, rows, n, 0, work, one)
         _prepare(one.bases, rows, vectors, coordinates)
         for a in range(problems.columns):
-            coordinates[_MODEL, a] = one.results.effects[a, 0] / one.results.unit[0]
+            coordinates[_MODEL, a] = one.results.effects[a, 0] / one.results.resid_norm[0]
         for i in range(0, rows, LANES):
             store(load(one.residuals, 0, i), vectors, _ERROR, i)
             store(_combined(one.bases.vectors[0], coordinates, _MODEL, i), vectors, _SQUARE, i)

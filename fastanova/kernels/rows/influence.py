@@ -20,24 +20,24 @@ CANCELLED_ABOVE = 1 - 1e-6  # a row's share of the residual sum
 
 
 @kernel
-def fill_slack(
+def fill_one_minus_leverage(
     problems: Problems, sources: Ints, offsets: Ints, work: Work, one: Fitted, out: Floats
 ) -> None:
     """Write from each problem's offset on one minus its leverages."""
-    slack = one.bases.slack[0]
+    one_minus_leverage = one.bases.one_minus_leverage[0]
     for k in range(sources.size):
         rows, _ = factor_own_rows(problems, sources[k], work)
-        fill_basis(work.factor, 0, rows, work.places, one.bases.vectors[0], slack)
+        fill_basis(work.factor, 0, rows, work.places, one.bases.vectors[0], one_minus_leverage)
         for i in range(rows):
-            out[offsets[k] + i] = slack[i]
+            out[offsets[k] + i] = one_minus_leverage[i]
 
 
 @kernel
-def fill_by_row(slack: Floats, weights: Floats, out: Floats) -> None:
+def fill_by_row(one_minus_leverage: Floats, weights: Floats, out: Floats) -> None:
     """What `fill_influence` needs of each row."""
-    for i in range(slack.size):
-        certain = weights[i] > 0.0 and slack[i] <= UNIT_LEVERAGE_SLACK
-        rest = slack[i] if weights[i] > 0.0 and not certain else np.nan
+    for i in range(one_minus_leverage.size):
+        certain = weights[i] > 0.0 and one_minus_leverage[i] <= UNIT_LEVERAGE_SLACK
+        rest = one_minus_leverage[i] if weights[i] > 0.0 and not certain else np.nan
         out[_LEVERAGE, i] = 1.0 if certain else 1.0 - rest
         out[_SCALE, i], out[_ODDS, i] = sqrt(weights[i] / rest), (1.0 - rest) / rest
 

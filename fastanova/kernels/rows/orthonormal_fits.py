@@ -19,18 +19,18 @@ from fastanova.kernels.simd.views import Problems, copy_rows, locate, offset_of
 
 
 class Bases(NamedTuple):
-    """The first axis is the slot. Rows that do not count are 0, but NaN in ``slack``.
+    """The first axis is the slot. Rows that do not count are 0, but NaN in ``one_minus_leverage``.
 
     ``vectors`` are orthonormal, or 0 where not ``kept``; three more of 0 let kernels read four at
     a time. ``roots`` are the weights'.
-    ``slack`` is one minus the leverage, and NaN where that is 0. Coefficient a is
+    ``one_minus_leverage`` is one minus the leverage, and NaN where that is 0. Coefficient a is
     ``sizes[a] * rows[a] @ effects``, and ``rows[p]`` has the coordinates of a column of ones, if
     the design spans it. ``offsets`` is how far rounding the design moves the basis, over eps.
     """
 
     vectors: Floats
     roots: Floats
-    slack: Floats
+    one_minus_leverage: Floats
     kept: Flags
     rows: Floats
     sizes: Floats
@@ -39,7 +39,7 @@ class Bases(NamedTuple):
 
 class Fitted(NamedTuple):
     """Response j has the basis ``slots[j]``. Its weighted ``residuals`` and its rounding
-    ``levels`` are over its ``results.unit``."""
+    ``levels`` are over its ``results.resid_norm``."""
 
     bases: Bases
     slots: Ints
@@ -89,12 +89,14 @@ def new_refit(rows: int, p: int) -> tuple[Work, Fitted]:
 @kernel
 def save_basis(factor: Factor, rows: int, slot: int, work: Work, bases: Bases) -> None:
     p = factor.kept.size - 1
-    vectors, slack = bases.vectors[slot], bases.slack[slot]
-    fill_basis(factor, 0, rows, work.places, vectors, slack)
+    vectors, one_minus_leverage = bases.vectors[slot], bases.one_minus_leverage[slot]
+    fill_basis(factor, 0, rows, work.places, vectors, one_minus_leverage)
     for i in range(0, rows, LANES):
-        root, rest = sqrt(load(factor.weights, i)), load(slack, i)
+        root, rest = sqrt(load(factor.weights, i)), load(one_minus_leverage, i)
         store(root, bases.roots, slot, i)
-        store(where((root > 0.0) & (rest > UNIT_LEVERAGE_SLACK), rest, np.nan), slack, i)
+        store(
+            where((root > 0.0) & (rest > UNIT_LEVERAGE_SLACK), rest, np.nan), one_minus_leverage, i
+        )
         for a in range(p):
             store(load(vectors, a, i) * root, vectors, a, i)
     clear(work.saved.upper[0, p])

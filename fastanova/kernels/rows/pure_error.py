@@ -58,7 +58,7 @@ def split_residuals(
     groups: Floats,
     out: Floats,
 ) -> None:
-    """Fill a row of ``out`` for each problem, with sums of squares over its unit squared.
+    """Fill a row of ``out`` for each problem, with sums of squares over its residual norm squared.
 
     ``codes`` has one for each row of each design. ``groups`` is scratch for their weights and sums.
     """

@@ -54,10 +54,10 @@ class Models(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Each is (slots, responses), padded to whole panels. ``unit`` is as in ``Stats``, and the
-    model's sum of squares and PRESS are over its square."""
+    """Each is (slots, responses), padded to whole panels. ``resid_norm`` is as in ``Stats``, and
+    the model's sum of squares and PRESS are over its square."""
 
-    unit: Floats
+    resid_norm: Floats
     explained: Floats
     press: Floats
     rank: Slots
@@ -72,7 +72,7 @@ class Work(NamedTuple):
     design: View
     factor: Factor
     basis: Floats
-    slack: Floats
+    one_minus_leverage: Floats
     places: Ints
     response: Response
     results: Results
@@ -119,16 +119,24 @@ def _factor(
 ) -> tuple[int, int]:
     """Factor the chosen columns on a response's rows, or all. Returns those rows and the rank.
 
-    ``work.slack`` gets the inverse square of one minus each leverage.
+    ``work.one_minus_leverage`` gets the inverse square of one minus each leverage.
     """
     rows, p = data.bounds[1], factor.kept.size - 1
     problems = Problems(work.design, data.y, data.weights, data.bounds, 1, p, intercept)
     n = factor_rows(problems, 0, response, factor)
     invert(factor, 0, p)
-    fill_basis(factor, 0, rows, work.places, work.basis, work.slack)
+    fill_basis(factor, 0, rows, work.places, work.basis, work.one_minus_leverage)
     for i in range(0, rows, LANES):
-        slack = load(work.slack, i)
-        store(where(slack < UNIT_LEVERAGE_SLACK, np.nan, 1.0 / (slack * slack)), work.slack, i)
+        one_minus_leverage = load(work.one_minus_leverage, i)
+        store(
+            where(
+                one_minus_leverage < UNIT_LEVERAGE_SLACK,
+                np.nan,
+                1.0 / (one_minus_leverage * one_minus_leverage),
+            ),
+            work.one_minus_leverage,
+            i,
+        )
     return n, rank_of(factor.kept)
 
 
@@ -180,8 +188,8 @@ def _sum_panel(panel: Floats, p: int, work: Work) -> None:
             for a in range(p):
                 first = _less(first, load(effects, a, k), basis, a, i)
                 second = _less(second, load(effects, a, k + LANES), basis, a, i)
-            left = _add_squares(left, first, work.slack, i)
-            right = _add_squares(right, second, work.slack, i)
+            left = _add_squares(left, first, work.one_minus_leverage, i)
+            right = _add_squares(right, second, work.one_minus_leverage, i)
         for row in range(2):
             store(left[row], work.sums, row, k)
             store(right[row], work.sums, row, k + LANES)
@@ -227,7 +235,7 @@ def score_panels(
                     explained = fma(load(work.effects, a, v), load(work.effects, a, v), explained)
                 sound = rss * LOSS_LIMIT**2 > explained
                 solved = set_bits(sound & above_rounding(rss, load(means, j), total_weight, p))
-                store(sqrt(rss), scores.unit, k, first + j)
+                store(sqrt(rss), scores.resid_norm, k, first + j)
                 store(explained / rss, scores.explained, k, first + j)
                 store(load(work.sums, 1, v) / rss, scores.press, k, first + j)
                 for i in range(LANES):
@@ -259,11 +267,11 @@ def score_precisely(
         )
         explained = 0.0
         for a in range(intercept, p):
-            explained += (results.effects[a, 0] / results.unit[0]) ** 2
+            explained += (results.effects[a, 0] / results.resid_norm[0]) ** 2
         for i in range(0, rows, LANES):
-            store(load(values, i) * load(work.slack, i), work.slack, i)
-        press = weighted_dot(factor.weights, values, work.slack, 0, rows)[0]
-        scores.unit[slot, j], scores.explained[slot, j] = results.unit[0], explained
+            store(load(values, i) * load(work.one_minus_leverage, i), work.one_minus_leverage, i)
+        press = weighted_dot(factor.weights, values, work.one_minus_leverage, 0, rows)[0]
+        scores.resid_norm[slot, j], scores.explained[slot, j] = results.resid_norm[0], explained
         scores.press[slot, j] = press / (norm * norm) if norm > 0.0 else 0.0 * press
         scores.rank[slot, j], scores.centred[slot, j] = rank, factor.kept[p]
         scores.status[slot, j] = results.status[0]

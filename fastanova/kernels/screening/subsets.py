@@ -261,7 +261,7 @@ def _begin(fits: Fits, search: Search, j: int, work: Work) -> None:
             store(0.0, duals, a, c)
         for c in range(a, z):
             duals[a, c] = (1.0 * (c == a) - _dot(duals, a, columns, c)) / columns[c, c]
-        effect = fits.effects[forced + a, j] / fits.unit[j]
+        effect = fits.effects[forced + a, j] / fits.resid_norm[j]
         columns[z, a] = duals[z, a] = effect if np.isfinite(effect) else 0.0
     work.slack[0] = 0.0
     for c in range(z):

@@ -148,7 +148,7 @@ def merge(total: Floats, part: Floats) -> None:
 def derive(
     effects: Floats,
     mean: Floats,
-    unit: Floats,
+    resid_norm: Floats,
     ratio: Floats,
     df: Floats,
     df_resid: int,
@@ -165,7 +165,7 @@ def derive(
     """
     p, count = effects.shape
     for j in range(0, count, LANES):
-        norm = _load(unit, j, count, spare)
+        norm = _load(resid_norm, j, count, spare)
         for t in range(ratio.shape[0]):
             store(_load(ratio[t], j, count, spare) * norm * norm * (1.0 / df[t]), mean_square, t, j)
         for a in range(p):
@@ -184,4 +184,4 @@ def derive(
                 length += rows.values[a, b] ** 2
             length = math.sqrt(length / df_resid) * rows.sizes[a]
         for j in range(0, count, LANES):
-            store(length * _load(unit, j, count, spare), se, a, j)
+            store(length * _load(resid_norm, j, count, spare), se, a, j)

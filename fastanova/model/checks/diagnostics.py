@@ -32,7 +32,7 @@ def _diagnose_complete(source: Rows, responses: Ints, out: Floats) -> None:
     factor, n = design.factor, design.n
     shared = orthonormal_fits.new_fitted(np.zeros(1, dtype=np.int64), rows, p).bases
     design.save_basis(rows, shared)
-    fitted = stats.mean * factor.kept[p], stats.effects, stats.unit
+    fitted = stats.mean * factor.kept[p], stats.effects, stats.resid_norm
 
     problems, rank, checksums = sample.problems(), int(shared.kept.sum()), stats.checksum.copy()
     room = room_for_rounding(rows)

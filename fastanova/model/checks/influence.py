@@ -35,18 +35,23 @@ class Influence(NamedTuple):
     cooks_distance: Floats
 
 
-def _by_row(slack: Floats, weights: Floats) -> Floats:
-    out = np.empty((3, slack.size))
-    kernels.fill_by_row(slack, weights, out)
+def _by_row(one_minus_leverage: Floats, weights: Floats) -> Floats:
+    out = np.empty((3, one_minus_leverage.size))
+    kernels.fill_by_row(one_minus_leverage, weights, out)
     return out
 
 
 def _by_own_rows(source: Rows, responses: Ints) -> Floats:
     part, sample = source.take(responses), source.sample
     offsets = part.offsets(part.sources)
-    slack, scratch_space = np.empty(offsets[-1]), new_refit(sample.most_rows, sample.width)
-    kernels.fill_slack(sample.problems(), part.sources, offsets, *scratch_space, slack)
-    return _by_row(slack, part.weights())
+    one_minus_leverage, scratch_space = (
+        np.empty(offsets[-1]),
+        new_refit(sample.most_rows, sample.width),
+    )
+    kernels.fill_one_minus_leverage(
+        sample.problems(), part.sources, offsets, *scratch_space, one_minus_leverage
+    )
+    return _by_row(one_minus_leverage, part.weights())
 
 
 def _sigma_without(source: Rows, response: Any, row: Any) -> float:

@@ -28,13 +28,14 @@ def _replicate_codes(sample: Sample) -> Slots:
 
 
 def _split(rows: Rows, codes: Slots) -> Floats:
-    """Each fit's lack of fit and pure error, over its unit squared, and its distinct rows."""
+    """Each fit's lack of fit and pure error, over its residual norm squared, and its distinct
+    rows."""
     residuals, most = Residuals(rows), int(codes.max()) + 1
     found = np.empty((rows.stats.count, kernels.DISTINCT + 1))
 
     def fill(start: int, stop: int, values: Floats) -> None:
         part, groups = slice(start, stop), scratch(most, 2)
-        given = residuals.problems, residuals.sources[part], rows.stats.unit[part]
+        given = residuals.problems, residuals.sources[part], rows.stats.resid_norm[part]
         kernels.split_residuals(*given, values, codes, groups, found[part])
 
     residuals.run(None, fill, 1.0)
@@ -55,10 +56,15 @@ def against_pure_error(fit: FitState) -> TestState:
             "diagnostics() tests linearity without it."
         )
     with quiet():
-        size = 1 + 2 * np.abs(stats.mean) * np.sqrt(stats.n) / stats.unit * (not sample.weighted)
+        size = 1 + 2 * np.abs(stats.mean) * np.sqrt(stats.n) / stats.resid_norm * (
+            not sample.weighted
+        )
         pure[pure <= (EXACT_BELOW * EPSILON * size) ** 2] = 0.0
         ratio = np.where((df > 0) & (df_pure > 0), lack / pure, np.nan)
-        sums = {"sum_sq": lack * stats.unit**2, "sum_sq_pure_error": pure * stats.unit**2}
+        sums = {
+            "sum_sq": lack * stats.resid_norm**2,
+            "sum_sq_pure_error": pure * stats.resid_norm**2,
+        }
     ratio[stats.having(fit.covariance.untestable_flags)] = np.nan
     tests = FTests(ratio[None], df[None], df_pure)
     title = "Lack of fit against pure error"

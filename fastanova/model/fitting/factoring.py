@@ -87,15 +87,15 @@ def _inverted(factor: Factor) -> Factor:
 
 def _orthonormalised(factor: Factor) -> tuple[Floats, Floats]:
     p, rows = factor.kept.size - 1, factor.weights.size
-    vectors, slack = scratch(padded(p + 1, 4), rows), np.empty(rows)
+    vectors, one_minus_leverage = scratch(padded(p + 1, 4), rows), np.empty(rows)
     map_tiles(
         lambda start, stop, places: orthonormal.fill_basis(
-            factor, start, stop, places, vectors, slack
+            factor, start, stop, places, vectors, one_minus_leverage
         ),
         by_cost(rows, 1 + p * (0.4 + 0.04 * p), LANES),
         lambda: scratch(p, dtype=np.int64),
     )
-    return vectors, slack
+    return vectors, one_minus_leverage
 
 
 def inverse_of(factors: Factors) -> Factor:
@@ -146,9 +146,9 @@ class Factored:
     @cached_property
     def orthonormal(self) -> tuple[Floats, Floats]:
         """The vectors of `basis`, and one minus the leverage of each row."""
-        vectors, slack = _orthonormalised(self.inverted)
+        vectors, one_minus_leverage = _orthonormalised(self.inverted)
         vectors[self.p] = 1.0
-        return vectors, slack
+        return vectors, one_minus_leverage
 
     def save_basis(self, rows: int, out: orthonormal_fits.Bases) -> None:
         """Store the orthonormal basis in slot 0 of ``out``."""
@@ -157,10 +157,10 @@ class Factored:
         interruptibly(lambda: orthonormal_fits.save_basis(factor, rows, 0, work, out), cost)
 
     def basis(self, cov: int = results.CLASSICAL) -> Basis:
-        (vectors, slack), factor, p = self.orthonormal, self.factor, self.p
-        inflation = np.empty(slack.size if cov != results.CLASSICAL else 0)
+        (vectors, one_minus_leverage), factor, p = self.orthonormal, self.factor, self.p
+        inflation = np.empty(one_minus_leverage.size if cov != results.CLASSICAL else 0)
         if inflation.size:
-            fill_inflation(cov, slack, self.n, int(self.estimable.sum()), inflation)
+            fill_inflation(cov, one_minus_leverage, self.n, int(self.estimable.sum()), inflation)
         constant, total_weight = self.saved.upper[0, p, :, 0].copy(), float(factor.norms[p]) ** 2
         return Basis(
             vectors, factor.weights, factor.kept, constant, inflation, total_weight, self.n

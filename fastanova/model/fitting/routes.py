@@ -161,8 +161,10 @@ class _Batch:
             return
         refined, meat = self._room_for_precise(responses)
         if self.robust:
-            vectors, slack = design.orthonormal
-            precise.add_lone_rows(vectors, design.factor.weights, slack, self.rows, self.lone[0])
+            vectors, one_minus_leverage = design.orthonormal
+            precise.add_lone_rows(
+                vectors, design.factor.weights, one_minus_leverage, self.rows, self.lone[0]
+            )
 
         def new_work() -> tuple[precise.Response, precise.Sandwich | None]:
             sandwich = None
@@ -269,7 +271,7 @@ class _Batch:
             n if n.size == 1 or (n != n[0]).any() else n[:1].copy(),
             results.mean,
             results.effects,
-            results.unit,
+            results.resid_norm,
             results.status,
             Factorisation(self.factors, estimable, own, updates, lone),
             results.checksum,

@@ -23,7 +23,7 @@ class Stats:
     """The fitted statistics of m responses on p design columns. ``n`` may have one entry for all.
 
     With X = QR on a response's own rows, ``effects`` (p, m) is Q'(y - mean) if the design spans a
-    constant, else Q'y. ``unit`` is the residual norm, which divides effects before they are
+    constant, else Q'y. ``resid_norm`` is the residual norm, which divides effects before they are
     squared, to avoid overflow. For an exact fit it is the level below which an effect is rounding.
 
     ``refined`` has the coefficients of the responses that were fitted in extra precision.
@@ -33,7 +33,7 @@ class Stats:
     n: Slots
     mean: Floats
     effects: Floats
-    unit: Floats
+    resid_norm: Floats
     status: NDArray[np.uint8]
     factorisation: Factorisation
     checksum: NDArray[np.uint32] = field(default_factory=lambda: np.zeros(0, dtype=np.uint32))
@@ -82,14 +82,14 @@ class Stats:
     @cached_property
     def ss_resid(self) -> Floats:
         with np.errstate(over="ignore", under="ignore"):
-            squares = self.unit * self.unit
+            squares = self.resid_norm * self.resid_norm
         squares[self.exact] = 0.0
         return squares
 
     @cached_property
     def residual_sd(self) -> Floats:
         with np.errstate(all="ignore"):
-            sigma = self.unit / np.sqrt(self.df_resid)
+            sigma = self.resid_norm / np.sqrt(self.df_resid)
         sigma[self.exact] = 0.0
         sigma[self.having(results.NO_RESIDUAL_DF)] = np.nan
         return sigma
@@ -105,7 +105,13 @@ class Stats:
         parts, roots = self.factorisation, self.meat.roots if robust and self.meat else NO_TRIANGLES
         factors = parts.factors, parts.factor_of, parts.updates.entries, parts.updates.slots
         return Fits(
-            self.mean, self.effects, self.unit, *factors, roots.entries, roots.slots, parts.lone
+            self.mean,
+            self.effects,
+            self.resid_norm,
+            *factors,
+            roots.entries,
+            roots.slots,
+            parts.lone,
         )
 
     def take(self, index: Ints) -> "Stats":
@@ -114,7 +120,7 @@ class Stats:
             pick(self.n, index),
             self.mean[index],
             np.take(self.effects, index, axis=1),
-            self.unit[index],
+            self.resid_norm[index],
             self.status[index],
             self.factorisation.take(index),
             self.checksum[index] if self.checksum.size else self.checksum,
@@ -134,7 +140,7 @@ def concatenate(parts: Sequence[Stats]) -> Stats:
         first.n if same_n else np.concatenate([np.broadcast_to(x.n, x.count) for x in parts]),
         np.concatenate([part.mean for part in parts]),
         np.concatenate([part.effects for part in parts], axis=1),
-        np.concatenate([part.unit for part in parts]),
+        np.concatenate([part.resid_norm for part in parts]),
         np.concatenate([part.status for part in parts]),
         Factorisation.join([part.factorisation for part in parts], counts),
         np.concatenate([part.checksum for part in parts]),

@@ -33,7 +33,7 @@ class Coefficients:
             )
         if stats.exact.size and not self.covariance.uses_sandwich:
             exact = stats.exact
-            noise = np.abs(estimate[:, exact]) <= spread[:, exact] * stats.unit[exact]
+            noise = np.abs(estimate[:, exact]) <= spread[:, exact] * stats.resid_norm[exact]
             estimate[:, exact] = np.where(noise, 0.0, estimate[:, exact])
 
     def replace(self, index: Ints, hypotheses: Hypotheses | None) -> None:

@@ -24,7 +24,7 @@ from fastanova.runtime.tiles import by_cost, map_tiles
 
 
 class Sums(NamedTuple):
-    """``values`` (terms, m) are sums of squares over ``Stats.unit`` squared, or robust Wald
+    """``values`` (terms, m) are sums of squares over ``Stats.resid_norm`` squared, or robust Wald
     statistics. ``df`` is (terms, m or 1)."""
 
     values: Floats
@@ -32,7 +32,7 @@ class Sums(NamedTuple):
 
 
 def relative_squares(stats: Stats, sums: Sums) -> tuple[Floats, Floats]:
-    """The terms' and the residual sums of squares, over ``unit`` squared."""
+    """The terms' and the residual sums of squares, over ``resid_norm`` squared."""
     if not stats.flagged.size:
         return sums.values, np.ones(1)
     values, residual = sums.values.copy(), np.ones(stats.count)
@@ -141,7 +141,7 @@ class Moderated(Covariance):
             return np.square(self.sigma(stats))
 
     def _ratio(self, stats: Stats, sums: Sums) -> Floats:
-        shrinkage = np.square(stats.unit / self.sigma(stats)) / self.df(stats)
+        shrinkage = np.square(stats.resid_norm / self.sigma(stats)) / self.df(stats)
         return relative_squares(stats, sums)[0] * shrinkage
 
 
@@ -151,7 +151,7 @@ class Sandwich(Covariance):
     uses_sandwich = True
 
     def scale(self, stats: Stats) -> Floats:
-        return np.where(stats.residual_sd > 0, stats.unit, stats.residual_sd)
+        return np.where(stats.residual_sd > 0, stats.resid_norm, stats.residual_sd)
 
     def sigma_over_scale(self, stats: Stats) -> Any:
         with quiet():

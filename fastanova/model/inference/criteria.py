@@ -9,10 +9,10 @@ from fastanova.kernels.simd.arrays import Floats
 from fastanova.model.inference.ftests import quiet
 
 
-def loglik(n: Any, unit: Floats, status: Any, sum_log_weights: Any) -> Floats:
-    """``unit`` is the residual norm, where the fit is not exact."""
+def loglik(n: Any, resid_norm: Floats, status: Any, sum_log_weights: Any) -> Floats:
+    """``resid_norm`` is the residual norm, where the fit is not exact."""
     with quiet():
-        values = np.log(unit)
+        values = np.log(resid_norm)
         values *= -n
         values += 0.5 * (sum_log_weights - n * (np.log(2 * np.pi / n) + 1))
     if np.count_nonzero(status):

@@ -59,7 +59,7 @@ def moderated(fit: FitState, trend: bool) -> FitState:
     df = every_df[informs]
     typical = np.median(stats.residual_sd[informs])  # so that no scale overflows
     squares = np.zeros(stats.count)
-    squares[informs] = np.square(stats.unit[informs] / typical)
+    squares[informs] = np.square(stats.resid_norm[informs] / typical)
     variances = squares[informs] / df
     variances = np.maximum(variances, _LEAST_OVER_MEDIAN * np.median(variances))
 

@@ -110,4 +110,4 @@ class FitState:
     @cached_property
     def loglik(self) -> Floats:
         log_weights = self.source.sum_log_weights() if self.source else 0.0
-        return criteria.loglik(self.stats.n, self.stats.unit, self.stats.status, log_weights)
+        return criteria.loglik(self.stats.n, self.stats.resid_norm, self.stats.status, log_weights)

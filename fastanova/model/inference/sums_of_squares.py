@@ -45,7 +45,7 @@ def in_order(stats: Stats, bounds: Ints, intercept: bool, covariance: Covariance
         )
     map_ranges(
         lambda start, stop: wald.sum_effects(
-            stats.effects, stats.unit, bounds, start, stop, values
+            stats.effects, stats.resid_norm, bounds, start, stop, values
         ),
         by_cost(stats.count, 0.5 + len(stats.effects) * 0.7, LANES),
     )
@@ -265,7 +265,9 @@ class Tested:
     def ss(self) -> Floats:
         with quiet():
             return (
-                relative_squares(self.stats, self.classical)[0] * self.stats.unit * self.stats.unit
+                relative_squares(self.stats, self.classical)[0]
+                * self.stats.resid_norm
+                * self.stats.resid_norm
             )
 
     @cached_property

@@ -45,14 +45,14 @@ class Comparison(FResults):
         self._rss = np.array([fit.stats.ss_resid for fit in fits])
         self._largest = largest = fits[int(np.argmin(self._dfs.sum(axis=1)))].stats
         with quiet():
-            relative = np.array([(fit.stats.unit / largest.unit) ** 2 for fit in fits])
+            relative = np.array([(fit.stats.resid_norm / largest.resid_norm) ** 2 for fit in fits])
         for row, fit in zip(relative, fits, strict=True):
             row[fit.stats.exact] = 0.0
         steps = -np.diff(self._dfs, axis=0)
         gains = np.maximum(-np.diff(relative, axis=0) * np.sign(steps), 0.0)
         gains[:, largest.having(NON_FINITE)] = np.nan
         with quiet():
-            self._ss: Floats = gains * largest.unit * largest.unit
+            self._ss: Floats = gains * largest.resid_norm * largest.resid_norm
         self._signs = np.sign(steps)
         df = np.abs(steps)
         self._tests: FTests = CLASSICAL_COVARIANCE.tests(
