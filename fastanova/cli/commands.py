@@ -82,10 +82,12 @@ def _model_options(arguments: Namespace, data: Any) -> dict[str, Any]:
             raise InputError(f"--reference takes FACTOR=LEVEL, not {given!r}")
         is_flag = name in data.column_names and data[name].type == arrow().bool_()
         reference[name] = level.upper() if is_flag else level
-    return {"reference": reference, "weights": arguments.weights, "cov": arguments.cov}
+    given = {name: getattr(arguments, name) for name in ("weights", "cluster", "cov")}
+    return {"reference": reference, **given}
 
 
 def _uses(arguments: Namespace, keys: Sequence[str | None]) -> Uses:
+    keys = [*keys, arguments.cluster]
     keys, others = (list(filter(None, names)) for names in (keys, [arguments.weights]))
     return Uses(arguments.formula, arguments.factor, keys, others)
 

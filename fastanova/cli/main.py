@@ -52,7 +52,8 @@ _HINTS = {
     Hint.SET_MISSING: "pass it with --na",
     Hint.SET_NAN: "pass them with --na",
     Hint.TYPE_TWO: "--type 2",
-    Hint.WELCH: "In a screen, --permutations gives p-values that hold.",
+    Hint.CLUSTER: "--cluster",
+    Hint.ROBUST: "--cov robust",
 }
 _MOST_PERMUTATIONS = 10**9
 
@@ -161,10 +162,16 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     )
     add("--weights", type=composed, metavar="COLUMN", help="precision weights")
     add(
+        "--cluster",
+        type=composed,
+        metavar="COLUMN",
+        help="rows with one label depend on each other",
+    )
+    add(
         "--cov",
-        default="classical",
-        choices=["classical", "HC0", "HC1", "HC2", "HC3"],
-        help="the covariance",
+        choices=["classical", "robust", "HC0", "HC1", "HC2", "HC3", "CR0", "CR1", "CR2", "CR3"],
+        metavar="NAME",
+        help="classical (default), robust (default with --cluster), HC0 to HC3 or CR0 to CR3",
     )
 
 

@@ -81,6 +81,7 @@ class Goodness(NamedTuple):
     df_model: int
     df_resid: int
     p: float
+    df_of_f: float
 
 
 def _named_vector(names: Sequence[str], texts: Sequence[str], gap: int = 0) -> list[Block]:
@@ -108,7 +109,7 @@ def _residual_lines(residuals: Spread, df_resid: int) -> list[Block]:
 
 
 def _coefficient_lines(names: Sequence[str], columns: Sequence[Values]) -> list[Block]:
-    estimate, se, t, p = columns
+    estimate, se, t, p, *own_df = columns
     both, digits = [*estimate, *se], _SUMMARY_DIGITS
     smallest = min(
         (abs(value) for value in both if math.isfinite(value) and value != 0), default=1.0
@@ -120,6 +121,7 @@ def _coefficient_lines(names: Sequence[str], columns: Sequence[Values]) -> list[
     cells = {
         "Estimate": texts[: len(names)],
         "Std. Error": texts[len(names) :],
+        **({"df": numbers.column(numbers.rounded(own_df[0], 2), digits, "NA")} if own_df else {}),
         "t value": numbers.column(numbers.rounded(t, digits - 1), digits, "NA"),
     }
     aliased = sum(map(math.isnan, estimate))
@@ -157,7 +159,8 @@ def r_summary(
             )
         )
         footer.append(
-            f"F-statistic: {_short(fit.F)} on {fit.df_model} and {df_resid} DF,  p-value: {p}"
+            f"F-statistic: {_short(fit.F)} on {fit.df_model} and {round(fit.df_of_f, 2)} DF,  "
+            f"p-value: {p}"
         )
     spread = _residual_lines(residuals, fit.df_resid) if residuals else []
     return Document(

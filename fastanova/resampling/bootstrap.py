@@ -19,7 +19,7 @@ from fastanova.model.results.fit import Fit
 from fastanova.report import layouts, plots
 from fastanova.report.document import Displayed, Document
 from fastanova.report.frames import long_frame
-from fastanova.resampling.inputs import read_fit, read_labels, read_resamples
+from fastanova.resampling.inputs import in_input_order, read_fit, read_labels, read_resamples
 from fastanova.resampling.refitting import STRETCHED, Options, Refitter, Summaries
 from fastanova.runtime import executors
 from fastanova.runtime.memory import require_memory
@@ -109,7 +109,8 @@ class Bootstrap(Displayed):
             elif self.interval == STRETCHED:
                 ends[:, :-2] = estimate[:-2] + (ends[:, :-2] - estimate[:-2]) * stretch
             elif self.interval == "studentized":
-                se = self._fit.coefficients.se[:, positions]
+                own = self._options.clustered_t
+                se = stretch * abs(scales[:-2]) if own else self._fit.coefficients.se[:, positions]
                 ends[:, :-2] = (
                     estimate[:-2]
                     - np.where(se == 0, 0.0, out[LOW:, names:][::-1] * se)
@@ -269,7 +270,7 @@ def bootstrap(
     interval
         ``"stretched"`` is BCa, widened for the coefficients so that it holds in small samples. The
         standard intervals are ``"percentile"``, ``"basic"``, ``"bca"`` and ``"studentized"``. The
-        last is for the coefficients only, and uses the fit's ``cov``.
+        last is for the coefficients only, and uses the fit's ``cov``, or with clusters CR0.
     level
         The confidence level.
     rng
@@ -279,6 +280,7 @@ def bootstrap(
         keeps its size.
     cluster
         For pairs or wild: labels as for ``strata``. A cluster's rows are drawn or flipped together.
+        The default for a clustered fit is its own clusters.
     keep
         Whether to keep every resample's values, as ``draws``.
 
@@ -294,7 +296,8 @@ def bootstrap(
     require_choice(interval := str(interval).lower(), INTERVALS, "interval")
     if strata is not None and scheme != "pairs":
         raise ValueError("strata= is for the pairs scheme; the others keep every row in place")
-    if cluster is not None and scheme == "residual":
+    fitted_clusters = state.rows.sample.clusters
+    if (cluster is not None or fitted_clusters) and scheme == "residual":
         raise ValueError("the residual scheme needs independent errors; with cluster= use 'wild'")
     for name in set(_EXTRA_NAMES).intersection(state.design.coef_names):
         raise ValueError(
@@ -302,6 +305,8 @@ def bootstrap(
         )
     keep = as_flag(keep, "keep")
     clusters = read_labels(state, cluster, "cluster")
+    if clusters is None and fitted_clusters:
+        clusters = in_input_order(state.rows.sample, fitted_clusters.codes)
     if clusters is not None and np.unique(clusters[clusters >= 0]).size < 2:
         raise ValueError("the rows are all in one cluster, so there is nothing to resample")
     require_probability(level, "level")
@@ -313,7 +318,7 @@ def bootstrap(
     )
     options = Options(
         SCHEMES[scheme],
-        state.cov,
+        "HC0" if clusters is not None else "HC2" if state.cov == "robust" else state.cov,
         state.stats.factorisation.estimable,
         resamples,
         interval,

@@ -16,7 +16,7 @@ from fastanova.kernels.resampling.permutations import TestedColumns
 from fastanova.kernels.simd.arrays import Flags, Floats, Ints
 from fastanova.model.fitting.equal_rows import row_codes
 from fastanova.model.fitting.subsamples import Part
-from fastanova.resampling.inputs import run_bounds
+from fastanova.model.inference.adjustment import run_bounds
 
 _NONE = np.zeros(0, dtype=np.int64)
 _SAME_WITHIN = 1e-9
@@ -31,6 +31,7 @@ class Exchange(enum.Enum):
     BLOCKS = "permutations of whole blocks"
     ROW_SIGNS = "sign flips"
     BLOCK_SIGNS = "sign flips of whole blocks"
+    CLUSTER_SIGNS = "sign flips of whole clusters"
 
     @property
     def flips(self) -> bool:

@@ -45,6 +45,8 @@ def read_labels(fit: FitState, labels: Any, what: str) -> Slots | None:
     sample = fit.rows.sample
     if isinstance(labels, str):
         codes = sample.codes.get(labels, sample.codes.get(f"factor({labels})"))
+        if sample.clusters and labels == sample.clusters.name:
+            codes = sample.clusters.codes
         if codes is None:
             raise ValueError(
                 f"{what}={labels!r} names no factor of the model; pass the column itself, "
@@ -71,9 +73,3 @@ def codes_in(part: Part, labels: Slots | None, what: str) -> Ints:
             f"{lacking.min()}. Label them, or fit without them."
         )
     return codes
-
-
-def run_bounds(*keys: Ints | Slots) -> Ints:
-    """Return the bounds of the runs over which all the sorted keys are constant."""
-    changes = np.flatnonzero(np.any([np.diff(key) for key in keys], axis=0)) + 1
-    return np.concatenate([[0], changes, [keys[0].size]])

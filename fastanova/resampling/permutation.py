@@ -1,18 +1,23 @@
 """``permutation_test``: Freedman and Lane's (1983) test of a term, with step-down maxima."""
 
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastanova.design.formula.terms import INTERCEPT, Design
+from fastanova.kernels.inference.hypothesis import of_contrasts
 from fastanova.kernels.resampling.arrangements import Arrangements
 from fastanova.kernels.resampling.permutations import TestedColumns
 from fastanova.kernels.simd.arrays import Floats, Ints, Slots
+from fastanova.model.fitting.distributed import fit_anywhere
 from fastanova.model.fitting.equal_rows import row_codes
 from fastanova.model.fitting.routes import COVARIANCES
 from fastanova.model.fitting.status import silenced, warn
 from fastanova.model.fitting.subsamples import Part, parts_of
-from fastanova.model.inference import term_tests
+from fastanova.model.inference import contrasts, sums_of_squares, term_tests
+from fastanova.model.inference.adjustment import run_bounds
 from fastanova.model.inference.ftests import FTests, quiet
 from fastanova.model.inference.state import FitState
 from fastanova.model.results.fit import Fit
@@ -27,9 +32,9 @@ from fastanova.resampling.inputs import (
     read_fit,
     read_labels,
     read_resamples,
-    run_bounds,
 )
 from fastanova.resampling.shuffling import Shuffler
+from fastanova.resampling.wild_clusters import WildClusters
 from fastanova.runtime.memory import require_memory
 from fastanova.runtime.progress import progress_over
 from fastanova.runtime.seeds import root_key
@@ -199,6 +204,9 @@ class PermutationTest(Displayed):
             for alone in self._enumerated_apart(part):
                 self._apart = True
                 self._p[alone[0].positions] = self._shares_beating([alone], alone[0].positions)[0]
+        self._step_down(order, family)
+
+    def _step_down(self, order: Ints, family: Floats) -> None:
         family = np.maximum(family, self._p[order])
         self._p_fwer[order] = np.maximum.accumulate(family[::-1])[::-1]
 
@@ -229,8 +237,9 @@ class PermutationTest(Displayed):
         return self._axis.public(self._p_fwer)
 
     def _frame_columns(self) -> dict[str, Any]:
-        shuffler = self._shuffler
-        columns = {"df": shuffler.df, "df_resid": shuffler.df_resid, "statistic": self._tests.F[0]}
+        tests = self._tests
+        columns = {"df": tests.df[0], "df_resid": tests.df_resid, "statistic": tests.F[0]}
+        columns = {name: np.full(self._axis.count, values) for name, values in columns.items()}
         return columns | {"p_value": self._p, "p_fwer": self._p_fwer}
 
     def to_frame(self) -> "pd.DataFrame":
@@ -285,8 +294,49 @@ class PermutationTest(Displayed):
         return layouts.frame_table(heading, shown, footer[: order.size - 1], most=10)
 
 
+class _WildClusterTest(PermutationTest):
+    """The test of a clustered fit, whose ``term`` may be any hypothesis."""
+
+    def __init__(self, fit: FitState, term: Any, most: int, key: bytes) -> None:
+        design, asked = fit.design, np.zeros(fit.count, dtype=np.int64)
+        term = {INTERCEPT: 1} if isinstance(term, str) and term == INTERCEPT else term
+        if contrasts.names_a_term(design, term):
+            position = design.find(term)
+            test = term_tests.type_two(fit, position)
+            ask = partial(sums_of_squares.entering_last, [position], [design.containing(position)])
+            hypotheses = [ask(*sums_of_squares.coding_for(design, 2))]
+            for index, coding in sums_of_squares.lone_codings(fit.stats, design, fit.source, 2):
+                if coding is not None:
+                    asked[index] = len(hypotheses)
+                    hypotheses.append(ask(*coding))
+        else:
+            test = contrasts.test_hypothesis(fit, term, 0.0)
+            hypotheses = [of_contrasts(contrasts.read_hypothesis(fit, term, 0.0)[1])]
+        self.term, self._tests, self._axis = test.term, test.tests, fit.axis
+        self._wild = wild = WildClusters(fit, hypotheses, asked, most, key)
+        self.n_resamples, self.exact = wild.total, wild.exact
+        self._exchange, self._apart = Exchange.CLUSTER_SIGNS, False
+        self._p, self._p_fwer = np.full((2, fit.count), np.nan)
+        if (tested := np.flatnonzero(~np.isnan(test.tests.ratio[0]))).size:
+            order, (self._p[order], family) = wild.shares_beating(tested)
+            self._step_down(order, family)
+        if wild.exact and (least := 2 / wild.total) > _USUAL_LEVEL:
+            warn(f"so few clusters allow no p-value below {min(least, 1):.2g}")
+
+    def _null_statistics(self, position: int) -> Floats:
+        return self._wild.over_observed(position) * self._tests.F[0, position]
+
+
+def _with_hc2(fit: FitState) -> FitState:
+    """Sign flips need no effective df, so a "robust" fit is tested by its textbook statistic."""
+    fit.rows.verified()
+    stats, chosen = fit_anywhere(fit.rows.sample, "HC2"), fit.rows.chosen
+    stats = stats if chosen is None else stats.take(chosen)
+    return replace(fit, stats=stats, source=replace(fit.rows, stats=stats), cov="HC2")
+
+
 def permutation_test(
-    fit: Fit, term: str, n_resamples: int = 9999, blocks: Any = None, rng: Any = None
+    fit: Fit, term: Any, n_resamples: int = 9999, blocks: Any = None, rng: Any = None
 ) -> PermutationTest:
     """Test a term by rearranging the null model's residuals, in the same way for every response.
 
@@ -294,12 +344,15 @@ def permutation_test(
     weighted fit keep their rows, and so their variances, and have their signs flipped. If there are
     no more than ``n_resamples`` distinct arrangements, all are used. Returns a `PermutationTest`.
 
+    The test of a clustered fit is the wild cluster bootstrap: whole clusters' signs are flipped.
+
     Parameters
     ----------
     fit
         A fit of one response or many.
     term
-        A term's name, or ``"(Intercept)"``, which is tested by flipping signs.
+        A term's name, or ``"(Intercept)"``, which is tested by flipping signs. A clustered fit
+        also takes equations or a matrix, as `Fit.test` does.
     n_resamples
         How many permutations to draw.
     blocks
@@ -319,12 +372,24 @@ def permutation_test(
     array([3])
     """
     state = read_fit(fit, "permutation_test")
-    if not isinstance(term, str):
+    is_clustered, is_text = state.rows.sample.clusters is not None, isinstance(term, str)
+    if not (is_text or is_clustered):
         raise TypeError(f"term must be a name, one of {list(state.design.term_names)}")
-    if term not in state.design.term_names and term.strip("()").lower() in ("intercept", "1"):
+    if (
+        is_text
+        and term not in state.design.term_names
+        and term.strip("()").lower() in ("intercept", "1")
+    ):
         if not state.design.intercept:
             raise KeyError("the model has no intercept to test")
         term = INTERCEPT
     most = read_resamples(n_resamples)
     require_memory(16 * most, f"the maxima of {most:,} permutations", "Ask for fewer.")
+    if is_clustered:
+        if blocks is not None:
+            raise ValueError(
+                "a clustered fit flips the signs of its own clusters, and takes no blocks"
+            )
+        return _WildClusterTest(state, term, most, root_key(rng))
+    state = _with_hc2(state) if state.cov == "robust" else state
     return PermutationTest(state, term, most, read_labels(state, blocks, "blocks"), root_key(rng))

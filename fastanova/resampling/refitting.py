@@ -16,12 +16,13 @@ from fastanova.kernels.simd.arrays import Flags, Floats, Ints, Slots, padded, sc
 from fastanova.kernels.simd.products import EXACT_WIDE, TALL
 from fastanova.model.fitting.routes import COVARIANCES
 from fastanova.model.fitting.subsamples import Part
+from fastanova.model.inference.adjustment import by_cluster, run_bounds
 from fastanova.model.inference.distributions import critical_t
 from fastanova.model.inference.ftests import quiet
 from fastanova.resampling import information
 from fastanova.resampling.extremes import has_giant, is_extreme, refit_whole
-from fastanova.resampling.information import Information, by_unit
-from fastanova.resampling.inputs import RESERVED_A_ROW, codes_in, run_bounds
+from fastanova.resampling.information import Information
+from fastanova.resampling.inputs import RESERVED_A_ROW, codes_in
 from fastanova.runtime import executors
 from fastanova.runtime.cancelling import raise_if_cancelled
 from fastanova.runtime.seeds import Stream
@@ -47,6 +48,11 @@ class Options:
     strata: Slots | None
     cluster: Slots | None
     key: bytes
+
+    @property
+    def clustered_t(self) -> bool:
+        """Whether each t is over CR0's standard error, which then takes the place of a stretch."""
+        return self.interval == "studentized" and self.cluster is not None
 
     @property
     def z(self) -> float:
@@ -222,7 +228,8 @@ class Refitter:
                 whole[:p] -= estimates[:p, k, None]
                 t = np.where(whole[p + 2 :] > 0, whole[:p] / whole[p + 2 :], np.nan)
                 found = np.vstack([whole[: p + 2] / scales[:, k, None], t])
-            draws[k, :, : options.resamples] = found[: self.statistics]
+            mended = self.statistics if options.cluster is None else p + 2  # its t is not clustered
+            draws[k, :mended, : options.resamples] = found[:mended]
 
     def run(self, size: int, estimates: Floats, keep: bool) -> list[Summaries]:
         """Bootstrap the responses in blocks of ``size``, and return each block's summaries."""
@@ -250,7 +257,7 @@ class Refitter:
     def _alone_in_stratum(self, fitted: Fitted) -> Flags:
         """Mark the used rows whose unit is the only one used in its stratum, as (bases, rows)."""
         used = fitted.bases.roots[:, : self.part.rows.size] > 0
-        units = by_unit(np.where(by_unit(used, self.edges), 1.0, 0.0), self.strata)
+        units = by_cluster(np.where(by_cluster(used, self.edges), 1.0, 0.0), self.strata)
         return used & np.repeat(units == 1, np.diff(self.edges[self.strata]), axis=1)
 
     def _information(self, fitted: Fitted, fixed: Flags) -> Iterator[tuple[Flags, Information]]:
@@ -285,9 +292,12 @@ class Refitter:
                 drawn = np.nan_to_num(
                     drawn / np.sqrt(fitted.bases.one_minus_leverage[fitted.slots[chosen], :rows])
                 )
+            for k in range(p * self.options.clustered_t):
+                plain = by_cluster(known.directions[:, k] * residuals, self.edges)
+                ratio[k, chosen] = np.linalg.norm(plain, axis=1)
             for k in range(p * stretched):
                 scores = known.adjusted[:, k] * residuals, known.directions[:, k] * drawn
-                wanted, had = (np.square(by_unit(x, self.edges)).sum(axis=1) for x in scores)
+                wanted, had = (np.square(by_cluster(x, self.edges)).sum(axis=1) for x in scores)
                 ratio[k, chosen] = np.divide(wanted, had, out=np.ones(had.size), where=had > 0)
         if not stretched:
             return unseen, ratio
@@ -315,7 +325,7 @@ class Refitter:
         corrected, units = options.interval in ("bca", STRETCHED), scheme.firsts.size
         deleted = np.empty((0, 0, 0))
         if units < part.rows.size:
-            occupied = by_unit(fitted.bases.roots[:, : part.rows.size], self.edges) > 0
+            occupied = by_cluster(fitted.bases.roots[:, : part.rows.size], self.edges) > 0
             scales[:, occupied.sum(axis=1)[fitted.slots] < 2] = np.nan
         if units < part.rows.size and corrected:
             deleted = np.empty((count, p + 2, padded(units, EXACT_WIDE)))

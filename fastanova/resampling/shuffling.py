@@ -24,21 +24,24 @@ _MOST_ROUNDED_CELLS = 1 << 19
 _NANOSECONDS_A_CALL = 1e8
 
 
-def _least_favourable(bases: Bases, question: TestedColumns) -> Floats:
+def null_shifts(basis: Floats, tested: Floats) -> Floats:
     """Return the shifts that refit a robust test's null model by weighted least squares.
 
-    Each row's variance is taken to be its leverage on the tested directions.
-
-    Least squares would let a small, noisy group move the null model's mean, and so shrink the
-    residuals that the test rests on. For 4 such rows against 16, that doubles the test's size.
+    ``tested`` are orthonormal directions among the rows, or 0. Each row's variance is taken to be
+    its leverage on them. Least squares would let a small, noisy group move the null model's mean,
+    and so shrink the residuals that the test rests on. For 4 such rows against 16, that doubles the
+    test's size.
     """
+    weighted = tested * np.square(tested).sum(axis=1, keepdims=True)
+    lost = np.eye(tested.shape[1]) * ~np.any(tested, axis=2, keepdims=True)
+    return np.ascontiguousarray(np.linalg.solve(weighted @ tested.mT + lost, weighted @ basis.mT))
+
+
+def _least_favourable(bases: Bases, question: TestedColumns) -> Floats:
     if question.cov == CLASSICAL:
         return np.zeros((0, 0, 0))
-    basis, tested = bases.vectors[:, : question.columns], slice(question.first, question.last)
-    leverage = np.square(basis[:, tested]).sum(axis=1, keepdims=True)
-    covariance = (basis[:, tested] * leverage) @ basis.mT
-    lost = np.eye(question.last - question.first) * ~bases.kept[:, tested, None]
-    return np.ascontiguousarray(np.linalg.solve(covariance[:, :, tested] + lost, covariance))
+    basis = bases.vectors[:, : question.columns]
+    return null_shifts(basis, basis[:, question.first : question.last])
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ class Hint(enum.Enum):
     BY = "by="
     CATEGORICAL = "make the column categorical"
     CLASSES = "factor=True"
+    CLUSTER = "cluster="
     CONVERT = "Convert them"
     INTERACTION = "interaction="
     KEEP_FEWER = "Pass a small p_threshold=, or top=, to keep only the best."
@@ -21,11 +22,11 @@ class Hint(enum.Enum):
     P_THRESHOLD = "p_threshold"
     REFERENCE = "reference="
     RESPONSE_ONCE = "give the response once: on the left of ~, or as y="
+    ROBUST = 'cov="robust"'
     SEE_STATUS = "; see .status"
     SET_MISSING = "set it to missing"
     SET_NAN = "set them to NaN"
     TYPE_TWO = "type=2"
-    WELCH = "For one factor prefer Welch's test: fastanova.oneway(y, groups, equal_var=False)."
 
 
 class Message(str):

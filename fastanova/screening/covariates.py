@@ -20,8 +20,8 @@ from fastanova.kernels.screening import unit_vectors
 from fastanova.kernels.screening.unit_vectors import UnitVectors
 from fastanova.kernels.simd.arrays import Floats, Slots, padded, scratch
 from fastanova.kernels.simd.products import new_rough, room_for_rounding
-from fastanova.model.checks.residuals import Residuals, basis_of
 from fastanova.model.fitting.factoring import Factored
+from fastanova.model.fitting.residuals import Residuals, basis_of
 from fastanova.model.fitting.routes import fit_sample
 from fastanova.model.fitting.rows import Rows
 from fastanova.model.fitting.stats import Stats

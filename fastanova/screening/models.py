@@ -194,9 +194,10 @@ def best_subsets(
         with its margins.
     data, y
         As in `lm`. Every subset is fitted on the rows that the full model has.
-    max_size, min_size
-        The most and the fewest terms, forced ones included. ``min_size=0`` adds the model
-        with none.
+    max_size
+        The most terms, forced ones included.
+    min_size
+        The fewest. 0 adds the model with none.
     n_best
         How many models of each size to keep.
     force

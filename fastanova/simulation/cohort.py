@@ -14,6 +14,7 @@ from fastanova.design.data.responses import read_weights
 from fastanova.kernels.fit.shared_design import BLOCK
 from fastanova.kernels.simd.arrays import Floats
 from fastanova.model.fitting.stats import Stats
+from fastanova.model.fitting.variances import Meat
 from fastanova.model.inference.state import FitState
 from fastanova.model.results.fit import Fit
 from fastanova.runtime.seeds import Stream
@@ -175,8 +176,10 @@ class Cohort:
                 result = method.function(self.model.predictors.columns | drawn, y)
                 truth_for = partial(self._truth_for, truth[members[0]], x, y)
                 tallies = tally_result(result, method, self.alpha, truth_for, count)
-                # Each tile of moderated fits has its own prior, so they do not join.
-                joinable = isinstance(result, Fit) and result.state.stats.moderation is None
+                # Each tile of moderated fits has its own prior, and some robust ones their rows.
+                joinable = isinstance(result, Fit) and isinstance(
+                    result.state.stats.variances, Meat | None
+                )
                 results.append((tallies, result.state if joinable else None))
                 continue
             key = id(model), method.cov, id(weights)

@@ -99,7 +99,7 @@ def _one_critical(alpha: float, df: int, df_resid: int) -> float:
 
 def _critical(alpha: float, df: NDArray[Any], df_resid: NDArray[Any]) -> Floats:
     """For df (k, m or 1). Most replicates share theirs."""
-    if df.shape[1] == 1 == df_resid.size:
+    if df.shape[1] == 1 == df_resid.size == df_resid.ndim:
         return np.array([_one_critical(alpha, one, df_resid.item()) for one in df[:, 0].tolist()])[
             :, None
         ]
@@ -141,11 +141,11 @@ def tally_fit(fit: FitState, kind: int, alpha: float, truth: Floats, bounds: Int
             _tally_f(table.tested.tests, table.mean_squares, alpha, bounds),
             _tally_f(whole.tests, whole.ss / whole.tests.df, alpha, bounds),
         ]
-    critical = np.sqrt(_critical(alpha, np.ones((1, 1), dtype=np.int64), fit.df_error))[0]
+    critical = np.sqrt(_critical(alpha, np.ones((1, 1), dtype=np.int64), found.df))
     estimates = [
         _tally_estimates(found.estimate, found.se, critical, truth[:, :p], bounds),
-        _tally_estimates(fit.sigma2[None], _UNKNOWN, critical, truth[:, p : p + 1], bounds),
-        _tally_estimates(whole.explained, _UNKNOWN, critical, truth[:, p + 1 :], bounds),
+        _tally_estimates(fit.sigma2[None], _UNKNOWN, _UNKNOWN, truth[:, p : p + 1], bounds),
+        _tally_estimates(whole.explained, _UNKNOWN, _UNKNOWN, truth[:, p + 1 :], bounds),
     ]
     return _of_design(design, np.hstack(tests), np.hstack(estimates), truth)
 
@@ -180,7 +180,7 @@ def tally_ordinary(
         estimate[-1] = 0.0
     critical = _critical(alpha, np.append(df, 1)[:, None], stats.df_resid)
     tests = _tally_tests(ratio, critical[:-1] * df / model.df_resid, mean_square, bounds)
-    estimates = _tally_estimates(estimate, se, np.sqrt(critical[-1]), truth, bounds)
+    estimates = _tally_estimates(estimate, se, np.sqrt(critical[-1:]), truth, bounds)
     return _of_design(design, tests, estimates, truth)
 
 

@@ -189,6 +189,11 @@ def _require_room(cohorts: Iterable[Cohort], reps: int) -> None:
     values = 0
     for cohort in cohorts:
         for method, model in zip(cohort.methods, cohort.models, strict=True):
+            if method.cov == "robust":
+                raise ValueError(
+                    f"the fits of the method {method.name!r} cannot be kept, as their tests need "
+                    "the rows. Use keep=False, or fit the result of scenario.draw."
+                )
             p = model.design.width
             triangles = (not model.fixed) + (method.cov != "classical")
             values += len(cohort.scenarios) * (p + 4 + triangles * p * (p + 1) // 2)

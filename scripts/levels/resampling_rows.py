@@ -143,13 +143,14 @@ def add_interval(
     row=1,
     truth=0.0,
     section="bootstraps",
-    cov="classical",
+    cov=None,
+    fitted=None,
     **options,
 ):
     """All the responses of a batch share its resamples, so the batches are what is independent."""
 
     def errors(rng):
-        fits = (fa.lm(formula, data, y=draw(rng, 200), cov=cov) for _ in range(20))
+        fits = (fa.lm(formula, data, y=draw(rng, 200), cov=cov, cluster=fitted) for _ in range(20))
         found = (fa.bootstrap(fit, n_resamples=999, rng=rng, **options) for fit in fits)
         return [misses(result.low[row], result.high[row], truth) for result in found]
 

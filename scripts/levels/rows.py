@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-SECTIONS = ("classical", "unequal", "screens", "permutations", "bootstraps", "misuse")
+SECTIONS = ("classical", "unequal", "clusters", "screens", "permutations", "bootstraps", "misuse")
 
 
 class Row(NamedTuple):

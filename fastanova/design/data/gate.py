@@ -29,7 +29,7 @@ from fastanova.design.data.responses import (
     read_weights,
     row_weights,
 )
-from fastanova.design.data.sample import Sample
+from fastanova.design.data.sample import Clusters, Sample
 from fastanova.design.data.table import Table
 from fastanova.design.data.typos import refuse_stray_words, refuse_twin_levels
 from fastanova.design.formula.expansion import Formula, expand
@@ -208,6 +208,7 @@ def from_formula(
     weights: Any,
     reference: Mapping[str, Any] | None,
     by: str | Sequence[str] | None,
+    cluster: str | None = None,
 ) -> Request:
     if not isinstance(reference, Mapping | None):
         raise TypeError("reference= maps factors to levels, as in reference={'group': 'control'}")
@@ -216,9 +217,11 @@ def from_formula(
         isinstance(keys, list | tuple) and keys and all(isinstance(k, str) for k in keys)
     ):
         raise TypeError("by= takes a column's name, or a list of them")
+    if not isinstance(cluster, str | None):
+        raise TypeError("cluster= takes the name of one column of the data")
     table = Table(data)
-    formula = read_formula(text, table, weights, keys)
-    return from_table(formula, table, y, weights, reference or {}, keys)
+    formula = read_formula(text, table, weights, [*keys, *filter(None, [cluster])])
+    return from_table(formula, table, y, weights, reference or {}, keys, cluster)
 
 
 class TableRows(NamedTuple):
@@ -227,10 +230,21 @@ class TableRows(NamedTuple):
     variables: dict[int, Variable]
     values: dict[str, NDArray[Any]]
     keys: list[Categories]
+    clusters: Clusters | None
     responses: Responses
     weights: Weights
     incomplete: Flags
     used: Flags
+
+
+def _clusters_of(name: str, labels: Categories, used: Flags) -> Clusters:
+    refuse_twin_levels(name, labels, used)
+    if (codes := labels.codes[used]).min() == codes.max():
+        raise ValueError(
+            f"all the rows that are used have one value of {name!r}, and a single cluster shows "
+            "nothing of how clusters vary"
+        )
+    return Clusters(name, labels.codes.copy())
 
 
 def read_rows(
@@ -240,23 +254,28 @@ def read_rows(
     weights: Any,
     reference: Mapping[str, Any],
     keys: Sequence[str],
+    cluster: str | None = None,
 ) -> TableRows:
     columns = [evaluate.variable(node, table) for node in formula.variables]
     key_columns = [as_categories(table[key]) for key in keys]
+    labels = [] if cluster is None else [as_categories(table[cluster])]
     responses = _responses_of(formula, table, y)
     checked_weights = _weights_of(weights, responses, table)
     index = require_same_rows(**table.labelled, y=y, weights=weights)
     responses = responses._replace(row_index=index)
 
     incomplete = np.zeros(len(responses.values), dtype=np.bool_)
-    for column in [*columns, *key_columns]:
+    for column in [*columns, *key_columns, *labels]:
         missing = missing_in(column)
         incomplete |= missing if missing.ndim == 1 else missing.any(axis=0)
     used = observed_rows(responses.values, checked_weights, ~incomplete)
     variables, values = _variables_of(formula, columns, used, reference)
     for key, groups in zip(keys, key_columns, strict=True):
         refuse_twin_levels(key, groups, used)
-    return TableRows(variables, values, key_columns, responses, checked_weights, incomplete, used)
+    clusters = None if cluster is None else _clusters_of(cluster, labels[0], used)
+    return TableRows(
+        variables, values, key_columns, clusters, responses, checked_weights, incomplete, used
+    )
 
 
 def without_columns(rows: TableRows) -> Request:
@@ -293,8 +312,9 @@ def from_table(
     weights: Any,
     reference: Mapping[str, Any],
     keys: Sequence[str],
+    cluster: str | None = None,
 ) -> Request:
-    rows = read_rows(formula, table, y, weights, reference, keys)
+    rows = read_rows(formula, table, y, weights, reference, keys, cluster)
     products = [tuple(rows.variables[k] for k in term) for term in formula.terms]
     nodes = {variable.name: formula.variables[k] for k, variable in rows.variables.items()}
     recipe = Recipe(nodes, table.learned, weights if isinstance(weights, str) else None)
@@ -310,14 +330,21 @@ def from_table(
         groups = sort_into_groups(rows.keys)
         request = _grouped(design, rows.values, *given, groups)
         request.sample.sources.update({name: x[groups.order] for name, x in sources.items()})
-        return request
+        clusters = rows.clusters and rows.clusters._replace(codes=rows.clusters.codes[groups.order])
+        return _with_clusters(request, clusters)
     matrix = np.empty((design.width - design.intercept, rows.used.size))
     fill_matrix(design, rows.values, matrix)
     matrix[:, rows.incomplete] = np.nan
     codes = {v.name: rows.values[v.name] for v in design.variables if v.is_factor}
     request = _ungrouped(design, matrix.T[:, None, :], *given, codes)
     request.sample.sources.update(sources)
-    return request
+    return _with_clusters(request, rows.clusters)
+
+
+def _with_clusters(request: Request, clusters: Clusters | None) -> Request:
+    if clusters is None:
+        return request
+    return request._replace(sample=replace(request.sample, clusters=clusters))
 
 
 def values_of(design: Design, variable: Variable, table: Table) -> NDArray[Any]:

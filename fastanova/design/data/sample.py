@@ -1,14 +1,21 @@
 """The rows that a fit reads, arranged for the kernels."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastanova.kernels.simd.arrays import Floats, Ints, Slots
 from fastanova.kernels.simd.views import Problems, view_of
-from fastanova.runtime.slabs import Slabs
+from fastanova.runtime.slabs import Slabs, is_mapped
+
+
+class Clusters(NamedTuple):
+    """The column that says which rows depend on each other, and each row's code in it."""
+
+    name: str
+    codes: Slots
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Sample:
     index: Any = None
     sources: dict[str, Floats] = field(default_factory=dict)
     column_labels: Any = None
+    clusters: Clusters | None = None
 
     @property
     def count(self) -> int:
@@ -64,6 +72,21 @@ class Sample:
         """Some of the responses of a shared design, in memory."""
         weights = None if self.cell_weights is None else self.cell_weights[:, index]
         return replace(self, y=self.y[:, index], cell_weights=weights)
+
+    def portable(self, chosen: Ints | None) -> tuple["Sample", Ints | None]:
+        """What to pickle for the ``chosen`` problems, and their positions in that.
+
+        A selection takes only its own responses, and a whole matrix on disk stays behind.
+        """
+        if self.layout != "shared":
+            return self, chosen
+        y, weights = self.y, self.cell_weights
+        if chosen is not None and not (isinstance(y, Slabs) and y.source is None):
+            return self.columns(chosen), None
+        if not self.in_memory or (is_mapped(y) and y.shape[1] > 1):
+            left: list[Any] = [None if x is None else Slabs(None, x) for x in (y, weights)]
+            return replace(self, y=left[0], cell_weights=left[1]), chosen
+        return self, chosen
 
     def problems(self) -> Problems:
         weights = self.row_weights if self.cell_weights is None else self.cell_weights

@@ -299,3 +299,32 @@ def estimate_directions(
             _save_row(work.vectors[c], upper[p], rows.values[count])
             count += 1
     return count
+
+
+@helper
+def directions_of_estimates(
+    factors: Factors, slot: int, hypotheses: Hypotheses, work: Work, rows: Directions
+) -> None:
+    """Those of the contrasts, or else of a term's estimates, or else of the coefficients."""
+    if hypotheses.contrasts.size:
+        contrast_directions(factors, slot, hypotheses.contrasts, work, rows)
+    elif hypotheses.order.size:
+        estimate_directions(factors, slot, hypotheses, work, rows)
+    else:
+        coefficient_directions(factors, slot, work, rows)
+
+
+@kernel
+def on_every_factor(
+    factors: Factors, hypotheses: Hypotheses, are_estimates: bool, work: Work, out: Directions
+) -> None:
+    """Fill the directions of estimates or tests. Each array of ``out`` starts with the factors."""
+    for slot in range(factors.kept.shape[0]):
+        rows = Directions(out.values[slot], out.owners[slot], out.firsts[slot], out.sizes[slot])
+        if are_estimates:
+            directions_of_estimates(factors, slot, hypotheses, work, rows)
+        else:
+            for r in range(
+                term_directions(factors, slot, hypotheses, work, rows), rows.owners.size
+            ):
+                rows.owners[r] = LATER

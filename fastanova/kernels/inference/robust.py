@@ -20,15 +20,13 @@ from fastanova.kernels.linalg.gram import (
     combine,
     scatter,
 )
-from fastanova.kernels.linalg.sandwich import wald_statistic
-from fastanova.kernels.linalg.tolerances import MEAT_LOSS_LIMIT
+from fastanova.kernels.linalg.sandwich import mark_doubtful, wald_statistic
 from fastanova.kernels.simd.arrays import Flags, Floats, Ints, padded, scratch
-from fastanova.kernels.simd.compiling import helper, inlined, kernel
+from fastanova.kernels.simd.compiling import helper, kernel
 from fastanova.kernels.simd.lanes import (
     LANES,
     Lanes,
     load,
-    set_bits,
     splat,
     sqrt,
     store,
@@ -125,13 +123,6 @@ def _sum_variances(copy: Copy, asked: Asked, members: int, work: Work) -> None:
         add_moments(asked.squares, count, i, min(CHUNK, n - i), work.ones, scores[i:], variances)
 
 
-@inlined
-def _mark(growth: Lanes, members: Ints, doubtful: Flags) -> None:
-    sound = set_bits(growth < MEAT_LOSS_LIMIT)
-    for k in range(members.size):
-        doubtful[members[k]] |= not sound >> k & 1
-
-
 @helper
 def _test_term(n: int, asked: Asked, first: int, count: int, work: Work) -> Lanes:
     """Find the Wald statistic of one term's rows. Returns how far errors grow."""
@@ -168,7 +159,7 @@ def answer(
             first = asked.rows.firsts[r]
             if r + 1 == count or asked.rows.firsts[r + 1] != first:
                 growth = _test_term(copy.n, asked, first, r + 1 - first, work)
-                _mark(growth, lanes.members[:size], doubtful)
+                mark_doubtful(growth, lanes.members[:size], doubtful)
         for term in range(sums.shape[0]):
             scatter(load(lanes.sums, term), lanes.members[:size], sums[term])
 
@@ -199,4 +190,4 @@ def fill_estimates(
             scatter(sqrt(variance) * rows.sizes[r], members, spread[r])
             if asked.floors[r] > 0.0 and not np.isnan(rows.sizes[r]):
                 growth = max(growth, where(variance < np.inf, asked.floors[r] / variance, np.inf))
-        _mark(growth, members, doubtful)
+        mark_doubtful(growth, members, doubtful)

@@ -13,9 +13,7 @@ from fastanova.kernels.inference import hypothesis
 from fastanova.kernels.inference.hypothesis import (
     Directions,
     Hypotheses,
-    coefficient_directions,
-    contrast_directions,
-    estimate_directions,
+    directions_of_estimates,
     term_directions,
 )
 from fastanova.kernels.linalg.factorise import Factors
@@ -39,7 +37,7 @@ from fastanova.kernels.simd.lanes import (
 
 _SINGULAR_BELOW = ALIASED_BELOW * EPSILON
 MEAN, RESID_NORM, _MEAT_SIZE = range(3)
-_SHARED, _UPDATED, _OWN, DEFERRED = range(4)
+SHARED, UPDATED, _OWN, DEFERRED = range(4)
 
 
 class Fits(NamedTuple):
@@ -122,9 +120,9 @@ def gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[in
     while start < stop and count < (1 if kind == _OWN else LANES):
         own = fits.factor_of.size > 0 and fits.factor_of[np.uint64(start)] > 0
         updated = fits.update_of.size > 0 and fits.update_of[np.uint64(start)] >= 0
-        plain = DEFERRED if fits.meat_of.size and fits.meat_of[np.uint64(start)] < 0 else _SHARED
+        plain = DEFERRED if fits.meat_of.size and fits.meat_of[np.uint64(start)] < 0 else SHARED
         members[np.uint64(count)] = start
-        count += kind == (_OWN if own else _UPDATED if updated else plain)
+        count += kind == (_OWN if own else UPDATED if updated else plain)
         start += 1
     if count == 0:
         return start, 0
@@ -139,7 +137,7 @@ def gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[in
             work.scalars[MEAN, k], work.scalars[RESID_NORM, k] = fits.mean[j], fits.resid_norm[j]
             for a in range(p):
                 work.effects[a, k] = fits.effects[a, j]
-    if kind == _UPDATED:
+    if kind == UPDATED:
         _gather_triangles(fits.updates, fits.update_of, members, count, work.slots, work.update)
         for a in range(p):
             diagonal = a * (a + 3) // 2
@@ -155,7 +153,7 @@ def gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[in
 
 @inlined
 def _may_have(fits: Fits, kind: int) -> bool:
-    return kind == _SHARED or (fits.update_of if kind == _UPDATED else fits.factor_of).size > 0
+    return kind == SHARED or (fits.update_of if kind == UPDATED else fits.factor_of).size > 0
 
 
 @inlined
@@ -244,7 +242,7 @@ def _whiten(first: int, r: int, value: Lanes, noise: Lanes, work: Work) -> Lanes
 
 
 @inlined
-def _sum_squares(
+def sum_squares(
     fits: Fits, rows: Directions, count: int, updated: bool, robust: bool, work: Work
 ) -> None:
     """Credit each row's squared value to its owner.
@@ -294,7 +292,7 @@ def answer(
     For a response with its own factor, ``own_ranks[:, j]`` gets each term's df.
     """
     terms = sums.shape[0]
-    for kind in (_SHARED, _UPDATED, _OWN):
+    for kind in (SHARED, UPDATED, _OWN):
         position = start
         while position < stop and _may_have(fits, kind):
             position, members = gather(fits, kind, position, stop, work)
@@ -309,19 +307,33 @@ def answer(
                 for r in range(count):
                     if rows.owners[r] >= 0:
                         own_ranks[rows.owners[r], j] += 1
-            _sum_squares(fits, rows, count, kind == _UPDATED, robust, work)
+            sum_squares(fits, rows, count, kind == UPDATED, robust, work)
             for term in range(terms):
                 scatter(load(work.sums, term), work.members[:members], sums[term])
 
 
 @inlined
-def _square(row: Floats, p: int) -> float:
+def square_of(row: Floats, p: int) -> float:
     whole, squares, rest = p // LANES * LANES, splat(0.0), 0.0
     for a in range(0, whole, LANES):
         squares = fma(load(row, a), load(row, a), squares)
     for a in range(whole, p):
         rest = fma(row[a], row[a], rest)
     return lane_sum(squares) + rest if whole else rest
+
+
+@inlined
+def whiten_later(rows: Directions, first: int, later: int, work: Work) -> None:
+    """A term's estimates are free of the ``later`` columns on each response's own rows."""
+    for r in range(later):
+        value = apply(rows.values[first + r], True, True, work, work.vectors[r])
+        _whiten(0, r, value, splat(0.0), work)
+
+
+@inlined
+def estimate_of(row: Floats, updated: bool, wanted: bool, later: int, work: Work) -> Lanes:
+    """`apply`, after `whiten_later`. The direction goes to ``vectors[later]``."""
+    return _free_of(0, later, apply(row, updated, wanted, work, work.vectors[later]), work)
 
 
 @kernel
@@ -338,7 +350,7 @@ def fill_estimates(
     """Fill the contrasts, a term's estimates or the coefficients, and unless ``spread`` is empty
     their standard deviations over the errors' or over ``resid_norm``."""
     p, count = work.effects.shape[0], coef.shape[0]
-    for kind in (_SHARED, _UPDATED, _OWN):
+    for kind in (SHARED, UPDATED, _OWN):
         position = start
         while position < stop and _may_have(fits, kind):
             position, members = gather(fits, kind, position, stop, work)
@@ -347,27 +359,18 @@ def fill_estimates(
             rows = shared_rows
             if kind == _OWN:
                 rows, slot = work.own_rows, fits.factor_of[work.members[0]] + 0
-                if hypotheses.contrasts.size:
-                    contrast_directions(fits.factors, slot, hypotheses.contrasts, work.own, rows)
-                elif hypotheses.order.size:
-                    estimate_directions(fits.factors, slot, hypotheses, work.own, rows)
-                else:
-                    coefficient_directions(fits.factors, slot, work.own, rows)
-            by_lane = kind == _UPDATED or work.meat.size > 0
-            # A term's estimates are free of the later columns on each response's own rows.
-            later = rows.owners.size - count if kind == _UPDATED else 0
-            for r in range(later):
-                value = apply(rows.values[count + r], True, True, work, work.vectors[r])
-                _whiten(0, r, value, splat(0.0), work)
+                directions_of_estimates(fits.factors, slot, hypotheses, work.own, rows)
+            by_lane = kind == UPDATED or work.meat.size > 0
+            later = rows.owners.size - count if kind == UPDATED else 0
+            whiten_later(rows, count, later, work)
             vector = work.vectors[later]
             for a in range(count):
-                value = apply(rows.values[a], kind == _UPDATED, by_lane, work, vector)
-                value = _free_of(0, later, value, work)
+                value = estimate_of(rows.values[a], kind == UPDATED, by_lane, later, work)
                 scatter(value * rows.sizes[a], work.members[:members], coef[a])
                 if not spread.size:
                     continue
                 noise = _through_meat(fits, work, vector) if work.meat.size else splat(0.0)
-                square = dot(vector, vector, p) if by_lane else splat(_square(rows.values[a], p))
+                square = dot(vector, vector, p) if by_lane else splat(square_of(rows.values[a], p))
                 length = sqrt(square)
                 length = where(length <= noise, 0.0, where(present(noise), length, np.nan))
                 scatter(length * rows.sizes[a], work.members[:members], spread[a])

@@ -7,9 +7,10 @@ sums V, and their Wald statistic is v' V⁻¹ v.
 
 from fastanova.kernels.linalg.cholesky import factor_full_rank
 from fastanova.kernels.linalg.gram import dot
-from fastanova.kernels.simd.arrays import Floats
+from fastanova.kernels.linalg.tolerances import MEAT_LOSS_LIMIT
+from fastanova.kernels.simd.arrays import Flags, Floats, Ints
 from fastanova.kernels.simd.compiling import inlined
-from fastanova.kernels.simd.lanes import Lanes, fma, splat
+from fastanova.kernels.simd.lanes import Lanes, fma, set_bits, splat
 
 
 @inlined
@@ -32,3 +33,11 @@ def wald_statistic(
         whitened = dot(inverse[a], values, a + 1)
         total = fma(whitened, whitened, total)
     return total, growth
+
+
+@inlined
+def mark_doubtful(growth: Lanes, members: Ints, doubtful: Flags) -> None:
+    """Mark the lanes' responses whose errors grow too far for float64."""
+    sound = set_bits(growth < MEAT_LOSS_LIMIT)
+    for k in range(members.size):
+        doubtful[members[k]] |= not sound >> k & 1

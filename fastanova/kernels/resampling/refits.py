@@ -42,7 +42,7 @@ from fastanova.kernels.special.draws import GENERATORS, fill_tails
 
 PAIRS, RESIDUAL, WILD, JACKKNIFE = range(4)
 # The rows of ``Work.vectors``, and of ``Work.totals``.
-_MOMENT, _EFFECT, _COEF, _MODEL, _LOST, _SCORE, _VARIANCE, _UNKNOWN = range(8)
+_MOMENT, _EFFECT, _COEF, _MODEL, _LOST, _SCORE, _UNIT_SUM, _VARIANCE, _UNKNOWN = range(9)
 _COUNT, _RANK, _SQUARE = range(3)
 
 
@@ -248,14 +248,16 @@ def _project(fitted: Fitted, j: int, rows: int, work: Work) -> None:
 
 
 @helper
-def _sum_sandwich(basis: Floats, cov: int, rows: int, work: Work) -> None:
-    """Leave each coefficient's robust variance in ``vectors``."""
+def _sum_sandwich(scheme: Scheme, basis: Floats, work: Work) -> None:
+    """Leave each coefficient's robust variance in ``vectors``. Scores are summed by unit."""
+    rows, cov, unit_of = scheme.unit_of.size, scheme.cov, scheme.unit_of
     p, vectors, directions = work.inverse.shape[0], work.vectors, work.directions
     count, rank = load(work.totals, _COUNT), load(work.totals, _RANK)
     solve_transposed(work.inverse, p, vectors[_EFFECT], vectors[_COEF])
     for a in range(p):
         solve_transposed(work.inverse, p, work.rows[a], directions[a])
         store(0.0, vectors, _VARIANCE, a)
+        store(0.0, vectors, _UNIT_SUM, a)
     for i in range(0, rows, 4):
         fitted = combine(basis, i, vectors[_COEF], p)
         leverage = leverages(basis, i, work.inverse, p)
@@ -265,13 +267,19 @@ def _sum_sandwich(basis: Floats, cov: int, rows: int, work: Work) -> None:
             one_minus_leverage = where(
                 one_minus_leverage > 100.0 * UNIT_LEVERAGE_SLACK, one_minus_leverage, np.nan
             )
-            score = weight * residual * residual * inflation(cov, one_minus_leverage, count, rank)
+            score = residual * sqrt(inflation(cov, one_minus_leverage, count, rank))
             store(where(weight > 0.0, score, 0.0), vectors, _SCORE, k)
         for a in range(p):
-            total = load(vectors, _VARIANCE, a)
+            total, summed = load(vectors, _VARIANCE, a), load(vectors, _UNIT_SUM, a)
             for k, influence in enumerate(combine(basis, i, directions[a], p)):
-                total = fma(load(vectors, _SCORE, k) * influence, influence, total)
+                summed = fma(load(vectors, _SCORE, k), influence, summed)
+                if i + k + 1 >= rows or unit_of[i + k + 1] != unit_of[i + k]:
+                    total, summed = (
+                        fma(load(work.weights, i + k) * summed, summed, total),
+                        splat(0.0),
+                    )
             store(total, vectors, _VARIANCE, a)
+            store(summed, vectors, _UNIT_SUM, a)
 
 
 @inlined
@@ -326,7 +334,7 @@ def _refit_lanes(
         _fill_values(scheme, fitted.bases, slot, errors, j, v, work)
         _project(fitted, j, rows, work)
         if scheme.studentized and scheme.cov != CLASSICAL:
-            _sum_sandwich(fitted.bases.vectors[slot], scheme.cov, rows, work)
+            _sum_sandwich(scheme, fitted.bases.vectors[slot], work)
         _save(scheme, work.rows, work, draws[j], first)
         if scheme.kind == JACKKNIFE:  # a cluster that the response lacks is none of its own
             untouched = load(work.totals, _COUNT) == fitted.results.n[j]

@@ -35,6 +35,7 @@ class Bases(NamedTuple):
     rows: Floats
     sizes: Floats
     offsets: Floats
+    factors: Factors
 
 
 class Fitted(NamedTuple):
@@ -51,7 +52,6 @@ class Fitted(NamedTuple):
 class Work(NamedTuple):
     factor: Factor
     response: Response
-    saved: Factors
     solving: hypothesis.Work
     rows: hypothesis.Directions
     places: Ints
@@ -68,6 +68,7 @@ def new_fitted(slots: Ints, rows: int, p: int) -> Fitted:
         np.empty((count, p + 1, p)),
         np.empty((count, p)),
         np.empty(count),
+        Factors(np.zeros((count, p + 1, p, 2)), np.zeros((count, p + 1), dtype=np.bool_)),
     )
     return Fitted(
         bases, slots, scratch(slots.size, room), np.empty(slots.size), new_results(slots.size, p)
@@ -75,10 +76,9 @@ def new_fitted(slots: Ints, rows: int, p: int) -> Fitted:
 
 
 def new_work(rows: int, p: int) -> Work:
-    saved = Factors(np.zeros((1, p + 1, p, 2)), np.zeros((1, p + 1), dtype=np.bool_))
     solving, found = hypothesis.new_work(p, 1), hypothesis.new_directions(p, p)
     own = new_factor(rows, p), new_response(rows, p)
-    return Work(*own, saved, solving, found, scratch(p, dtype=np.int64), np.empty(p))
+    return Work(*own, solving, found, scratch(p, dtype=np.int64), np.empty(p))
 
 
 def new_refit(rows: int, p: int) -> tuple[Work, Fitted]:
@@ -99,14 +99,14 @@ def save_basis(factor: Factor, rows: int, slot: int, work: Work, bases: Bases) -
         )
         for a in range(p):
             store(load(vectors, a, i) * root, vectors, a, i)
-    clear(work.saved.upper[0, p])
-    save_factor(factor, work.saved, 0)
-    hypothesis.coefficient_directions(work.saved, 0, work.solving, work.rows)
+    clear(bases.factors.upper[slot, p])
+    save_factor(factor, bases.factors, slot)
+    hypothesis.coefficient_directions(bases.factors, slot, work.solving, work.rows)
     bases.offsets[slot] = 0.0
     for a in range(p):
         bases.kept[slot, a], bases.sizes[slot, a] = factor.kept[a], work.rows.sizes[a]
         bases.offsets[slot] += factor.norms[a] / factor.upper[a, a, 0] if factor.kept[a] else 0.0
-        bases.rows[slot, p, a] = work.saved.upper[0, p, a, 0]
+        bases.rows[slot, p, a] = bases.factors.upper[slot, p, a, 0]
         for b in range(p):
             bases.rows[slot, a, b] = work.rows.values[a, b]
 

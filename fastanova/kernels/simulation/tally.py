@@ -118,11 +118,12 @@ def tally_estimates(
         start, stop = bounds[s], bounds[s + 1]
         for a in range(estimate.shape[0]):
             centre, true = _first(estimate[a], start, stop), truth[s, a]
+            multiples = critical[min(a, critical.shape[0] - 1)]
             typical = _first(se[a], start, stop) ** 2 if se.shape[1] >= stop else 0.0
             values = errors = variances = covered = (zero, zero, zero)
             for j in range(start, stop, LANES):
                 value, spread = _load(estimate[a], j, stop, spare), _load(se[a], j, stop, spare)
-                error, reach = value - true, spread * _load(critical, j, stop, spare)
+                error, reach = value - true, spread * _load(multiples, j, stop, spare)
                 values, errors = _plus(values, value - centre), _plus(errors, error * error)
                 variances = _plus(variances, fma(spread, spread, -typical))
                 covered = _plus(covered, _indicator(abs(error) <= reach, error + reach))

@@ -8,8 +8,8 @@ from fastanova.kernels.fit.results import ALIASED
 from fastanova.kernels.rows import influence as kernels
 from fastanova.kernels.rows.orthonormal_fits import new_refit
 from fastanova.kernels.simd.arrays import Floats, Ints
-from fastanova.model.checks.residuals import Residuals
 from fastanova.model.fitting.factoring import Factored
+from fastanova.model.fitting.residuals import Residuals
 from fastanova.model.fitting.routes import fit_sample
 from fastanova.model.fitting.rows import Rows
 from fastanova.model.fitting.subsamples import parts_of

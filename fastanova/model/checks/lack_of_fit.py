@@ -9,8 +9,8 @@ from fastanova.design.data.sample import Sample
 from fastanova.kernels.linalg.tolerances import EPSILON, EXACT_BELOW
 from fastanova.kernels.rows import pure_error as kernels
 from fastanova.kernels.simd.arrays import Floats, Slots, scratch
-from fastanova.model.checks.residuals import Residuals
 from fastanova.model.fitting.equal_rows import row_codes
+from fastanova.model.fitting.residuals import Residuals
 from fastanova.model.fitting.rows import Rows
 from fastanova.model.inference.ftests import FTests, quiet
 from fastanova.model.inference.state import FitState

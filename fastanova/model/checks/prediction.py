@@ -22,6 +22,8 @@ from fastanova.kernels.simd.arrays import Floats, padded, scratch
 from fastanova.kernels.simd.lanes import LANES
 from fastanova.kernels.simd.views import Problems, view_of
 from fastanova.model.fitting.factoring import inverse_of, times_inverse
+from fastanova.model.fitting.variances import FromRows
+from fastanova.model.inference.covariance import stacked
 from fastanova.model.inference.directions import estimable
 from fastanova.model.inference.distributions import critical_t
 from fastanova.model.inference.ftests import quiet
@@ -157,9 +159,9 @@ def _solver(fit: FitState, count: int) -> Callable[[Floats], hypothesis.Directio
     return solve
 
 
-def at_rows(fit: FitState, x: NDArray[Any], with_spreads: bool) -> tuple[Floats, Floats]:
+def at_rows(fit: FitState, x: NDArray[Any], with_spreads: bool) -> tuple[Floats, Floats, Any]:
     """The means at rows of the design, less its intercept, and if asked for their standard
-    errors over ``Covariance.scale``."""
+    errors over ``Covariance.scale`` and their df."""
     stats, count, p = fit.stats, len(x), fit.design.width
     require_memory(
         8 * count * stats.count * (1 + 2 * with_spreads),
@@ -168,25 +170,35 @@ def at_rows(fit: FitState, x: NDArray[Any], with_spreads: bool) -> tuple[Floats,
     )
     spreads = output(count * with_spreads, stats.count)
     if 0 < stats.count < _FEW < count and not with_spreads and _is_plain(fit):
-        return _means_by_coefficients(fit, x), spreads
+        return _means_by_coefficients(fit, x), spreads, fit.df_error
     means = output(count, stats.count)
-    solve = _solver(fit, count)
+    solve, dfs = _solver(fit, count), {}
 
     def fill(start: int, stop: int) -> None:
         rows = np.ones((stop - start, p))
         rows[:, fit.design.intercept :] = x[start:stop]
         hypotheses = hypothesis.of_contrasts(rows)
-        fit.covariance.fill_estimates(
+        dfs[start] = fit.covariance.fill_estimates(
             stats, hypotheses, solve(rows), means[start:stop], spreads[start:stop]
         )
 
     tiling = by_cost(count, 20 + p * (3 + 0.05 * p), 256)
-    if with_spreads and is_deferred(stats):  # in turn, so that the tiles share any refits
+    from_rows = with_spreads and isinstance(stats.variances, FromRows)
+    if from_rows or (with_spreads and is_deferred(stats)):  # in turn, as each uses the threads
         for tile in range(tiling.tiles if count else 0):
             fill(*tiling.bounds(tile))
     else:
         map_ranges(fill, tiling)
-    return means, spreads
+    return means, spreads, stacked(list(dfs.values())) if from_rows and count else fit.df_error
+
+
+def prediction_df(spread: Floats, df: Any, sigma: Any, weights: Any, df_sigma: Any) -> Any:
+    """Satterthwaite's, for a mean's variance plus a new row's, where the mean has df of its own."""
+    if df.ndim < 2:
+        return df
+    with quiet():
+        share = 1 / (1 + np.square(sigma / spread) / weights)
+        return 1 / (share**2 / df + (1 - share) ** 2 / df_sigma)
 
 
 def predict(fit: FitState, new: Any, interval: str | None, level: float, weights: Any) -> Any:
@@ -197,23 +209,22 @@ def predict(fit: FitState, new: Any, interval: str | None, level: float, weights
     if table is not None or np.shape(new)[:1] == (len(x),):
         rows = require_same_rows(**table.labelled) if table else labels_of(new)
         require_labels(labels_of(weights), "weights", rows, "new")
-    means, low = at_rows(fit, x, interval is not None)
+    means, low, df = at_rows(fit, x, interval is not None)
     pick = 0 if fit.axis.single else slice(None)
     if interval is None:
         return means[:, pick]
-    scale, high = (
-        fit.covariance.scale(stats) * critical_t(level, fit.df_error),
-        output(*means.shape),
-    )
     noise = _new_weights(fit, weights, table, len(x)) if interval == "prediction" else None
-    sigma = fit.covariance.sigma_over_scale(stats)
+    sigma, high = fit.covariance.sigma_over_scale(stats), output(*means.shape)
+    if noise is not None:
+        df = prediction_df(low, df, sigma, noise[:, None], fit.df_error)
+    scale = np.broadcast_to(fit.covariance.scale(stats) * critical_t(level, df), means.shape)
 
     def fill(start: int, stop: int) -> None:
         part, half = slice(start, stop), low[start:stop]
         with quiet():
             if noise is not None:
                 np.hypot(half, sigma / np.sqrt(noise[part, None]), out=half)
-            half *= scale
+            half *= scale[part]
             np.add(means[part], half, out=high[part])
             np.subtract(means[part], half, out=half)
 

@@ -9,8 +9,9 @@ from fastanova.design.data.sample import Sample
 from fastanova.kernels.fit.shared_design import BLOCK
 from fastanova.kernels.simd.arrays import Flags
 from fastanova.model.fitting.factoring import Factored
-from fastanova.model.fitting.routes import fit_sample, require_cov
+from fastanova.model.fitting.routes import fit_sample, require_cov, with_sandwich_from_rows
 from fastanova.model.fitting.stats import Stats, concatenate
+from fastanova.model.fitting.variances import POWERS
 from fastanova.runtime import executors
 from fastanova.runtime.slabs import map_slabs
 
@@ -42,7 +43,10 @@ def fit_anywhere(sample: Sample, cov: str) -> Stats:
 
     A piece has at least ``BLOCK`` responses, so each takes the same route as in a whole fit.
     """
-    require_cov(cov)
+    require_cov(cov, sample.clusters is not None)
+    if cov in POWERS:
+        stats = fit_anywhere(replace(sample, clusters=None), "classical")
+        return with_sandwich_from_rows(stats, sample, cov)
     if executors.chosen() is None and sample.in_memory:
         return fit_sample(sample, cov)
     if sample.layout == "grouped":

@@ -8,6 +8,8 @@
    others decline. It alone decides that a response is degenerate.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastanova.design.arguments import require_choice
@@ -32,9 +34,10 @@ from fastanova.model.fitting.rows import checksums
 from fastanova.model.fitting.stats import Stats
 from fastanova.model.fitting.storage import NO_TRIANGLES, ForSome
 from fastanova.model.fitting.transposing import as_rows
-from fastanova.model.fitting.variances import Deferred, Meat
+from fastanova.model.fitting.variances import POWERS, Deferred, FromRows, Meat
 from fastanova.runtime.caching import cached_property
 from fastanova.runtime.memory import output, require_memory
+from fastanova.runtime.messages import Hint, Message
 from fastanova.runtime.tiles import by_cost, map_tiles
 
 COVARIANCES = {"classical": CLASSICAL, "HC0": 0, "HC1": 1, "HC2": 2, "HC3": 3}
@@ -344,8 +347,21 @@ def _fit_separate(batch: _Batch, estimable: Flags | None) -> Stats:
     return batch.stats(estimable, batch.results.n)
 
 
-def require_cov(cov: str) -> None:
-    require_choice(cov, COVARIANCES, "cov")
+def require_cov(cov: str, clustered: bool = False) -> None:
+    require_choice(cov, [*COVARIANCES, *POWERS], "cov")
+    if clustered and cov not in POWERS:
+        raise ValueError(
+            f"the covariance {cov!r} takes the rows to be independent; with clusters use 'robust', "
+            "which is the default, or 'CR0' to 'CR3'"
+        )
+    if not clustered and cov.startswith("CR"):
+        raise ValueError(
+            Message(f"the covariance {cov!r} needs clusters: name them with ", Hint.CLUSTER)
+        )
+
+
+def with_sandwich_from_rows(stats: Stats, sample: Sample, cov: str) -> Stats:
+    return replace(stats, variances=FromRows(cov, sample))
 
 
 def fit_sample(
@@ -361,7 +377,9 @@ def fit_sample(
     the same in each. ``precisely`` keeps a shared design off the float64 routes. ``design`` is the
     shared design, if it has already been factored.
     """
-    require_cov(cov)
+    if cov in POWERS:
+        stats = fit_sample(sample, "classical", estimable, precisely, design)
+        return with_sandwich_from_rows(stats, sample, cov)
     batch = _Batch(sample, cov)
     if sample.layout != "shared":
         return _fit_separate(batch, estimable)

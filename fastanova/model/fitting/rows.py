@@ -1,7 +1,7 @@
 """Go back to a fit's original rows, after checking by checksum that they have not changed."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastanova.kernels.simd.lanes import LANES
 from fastanova.kernels.simd.views import view_of
 from fastanova.model.fitting.stats import Stats
 from fastanova.runtime.memory import require_memory
-from fastanova.runtime.slabs import Slabs, is_mapped, slab_width
+from fastanova.runtime.slabs import slab_width
 from fastanova.runtime.tiles import by_cost, map_ranges, map_tiles
 
 _PANEL_ROWS = 128
@@ -90,16 +90,7 @@ class Rows:
             yield self.take(index).loaded()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle only the selected responses, and omit a whole matrix that is on disk."""
-        sample, chosen = self.sample, self.chosen
-        if sample.layout == "shared":
-            y, weights = sample.y, sample.cell_weights
-            gone = isinstance(y, Slabs) and y.source is None
-            if chosen is not None and not gone:
-                sample, chosen = sample.columns(chosen), None
-            elif not sample.in_memory or (is_mapped(y) and y.shape[1] > 1):
-                left: list[Any] = [None if x is None else Slabs(None, x) for x in (y, weights)]
-                sample = replace(sample, y=left[0], cell_weights=left[1])
+        sample, chosen = self.sample.portable(self.chosen)
         return Rows, (sample, self.stats, chosen, self.trusted)
 
     def require_unchanged(self, found: NDArray[np.uint32]) -> None:

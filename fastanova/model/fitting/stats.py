@@ -12,7 +12,7 @@ from fastanova.kernels.inference.wald import Fits
 from fastanova.kernels.simd.arrays import Floats, Ints, Slots
 from fastanova.model.fitting.factorisation import Factorisation
 from fastanova.model.fitting.storage import NO_ROWS, NO_TRIANGLES, ForSome, pick
-from fastanova.model.fitting.variances import Meat, Moderation
+from fastanova.model.fitting.variances import FromRows, Meat, Moderation
 from fastanova.runtime.caching import cached_property
 
 _EXACT = results.CONSTANT | results.PERFECT_FIT | results.NO_RESIDUAL_DF
@@ -38,7 +38,7 @@ class Stats:
     factorisation: Factorisation
     checksum: NDArray[np.uint32] = field(default_factory=lambda: np.zeros(0, dtype=np.uint32))
     refined: ForSome = NO_ROWS
-    variances: Meat | Moderation | None = None
+    variances: Meat | FromRows | Moderation | None = None
 
     @property
     def count(self) -> int:
@@ -47,6 +47,10 @@ class Stats:
     @property
     def meat(self) -> Meat | None:
         return self.variances if isinstance(self.variances, Meat) else None
+
+    @property
+    def is_robust(self) -> bool:
+        return isinstance(self.variances, Meat | FromRows)
 
     @property
     def moderation(self) -> Moderation | None:

@@ -90,3 +90,41 @@ class Meat:
         if not (deferred := [part.deferred for part in parts if part.deferred]):
             return Meat(roots)
         return Meat(roots, deferred[0].of(np.concatenate([x.sample.y.T for x in deferred])))
+
+
+# The power of one minus a cluster's leverage that divides its residuals.
+POWERS = {"robust": 0.5, "CR0": 0.0, "CR1": 0.0, "CR2": 0.5, "CR3": 1.0}
+
+
+@dataclass(frozen=True)
+class FromRows:
+    """A sandwich of which nothing is stored: each test goes back to the ``sample``'s rows.
+
+    Response j is its problem ``chosen[j]``, or j. ``name`` is one of `POWERS`.
+    """
+
+    name: str
+    sample: Sample
+    chosen: Ints | None = None
+
+    @property
+    def power(self) -> float:
+        return POWERS[self.name]
+
+    @property
+    def small_sample(self) -> bool:
+        """Whether each test has its effective df, in place of the clusters less one."""
+        return self.name == "robust"
+
+    def take(self, index: Ints) -> "FromRows":
+        return replace(self, chosen=index if self.chosen is None else self.chosen[index])
+
+    @staticmethod
+    def join(parts: Sequence["FromRows"], counts: Sequence[int]) -> "FromRows":
+        if any(part.sample is not parts[0].sample for part in parts):
+            raise ValueError(f"fits with cov={parts[0].name!r} need their rows, and cannot join")
+        chosen = [np.arange(x.sample.count) if x.chosen is None else x.chosen for x in parts]
+        return replace(parts[0], chosen=np.concatenate(chosen))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FromRows, (self.name, *self.sample.portable(self.chosen))

@@ -1,17 +1,24 @@
 """Warn where a robust test cannot be made, or rejects too often."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fastanova.design.formula.terms import Term
-from fastanova.model.fitting.rows import Rows
+from fastanova.design.data.sample import Sample
+from fastanova.model.fitting.factoring import Factored
 from fastanova.model.fitting.stats import Stats
 from fastanova.model.fitting.status import warn
+from fastanova.model.fitting.variances import FromRows
+from fastanova.model.inference import directions
+from fastanova.model.inference.clustered import Question, SharedDesign
+from fastanova.model.inference.distributions import critical_f, upper_tail
+from fastanova.model.inference.state import FitState
 from fastanova.runtime.messages import Hint, Message
 
-_ENOUGH_ROWS = 25  # HC3 then rejects about 6% at a nominal 5%, for ten groups
+_LEVEL, _MOST_SIZE = 0.05, 0.075
+# Leverages of h move a Wald statistic of q df by at most about h √(2q) of its standard deviations.
+_HARMLESS_LEVERAGE = 0.09
 
 
 def lone_row_note(stats: Stats) -> str:
@@ -30,40 +37,42 @@ def lone_row_note(stats: Stats) -> str:
     )
 
 
-def _smallest_group(term: Term, stats: Stats, rows: Rows) -> float:
-    """The rows that a typical response has in the term's smallest occupied cell."""
-    typical = float(np.median(stats.n))
-    if not term.factors:
-        return typical / (term.width + 1)
-    codes = np.array([rows.sample.codes[factor.name] for factor in term.factors])
-    used = np.broadcast_to(rows.sample.row_weights[: codes.shape[1]] > 0, codes.shape[1])
-    counts = np.bincount(
-        np.ravel_multi_index(tuple(codes[:, used]), [len(f.labels) for f in term.factors])
-    )
-    return float(counts[counts > 0].min() * typical / counts.sum())
+def _typical_design(fit: FitState) -> Sample:
+    """That of the response with the median number of rows, ignoring its gaps."""
+    sample, n = fit.rows.sample, fit.stats.n
+    if sample.layout == "shared":
+        return sample
+    segment, column = divmod(fit.rows.sources[np.argsort(n)[n.size // 2]], sample.y.shape[1])
+    rows = slice(*sample.bounds[segment : segment + 2])
+    x = sample.x[rows, column if sample.layout == "stacked" else 0, None]
+    weights = sample.row_weights if sample.row_weights.size == 1 else sample.row_weights[rows]
+    return replace(sample, x=x, row_weights=weights, bounds=np.array([0, len(x)]))
 
 
-def warn_if_liberal(
-    stats: Stats, rows: Rows | None, terms: Sequence[Term], together: bool = False
-) -> None:
-    """``together`` says that the terms make one test."""
-    if stats.meat is None or rows is None or not stats.count:
+def warn_if_liberal(fit: FitState, names: Sequence[str], ask: Callable[[], Question]) -> None:
+    """Warn where HC0 to HC3, which take the residual df, have far fewer effective df.
+
+    ``names`` are those of the question's tests or estimates. An empty one is never warned of.
+    """
+    if fit.stats.meat is None or fit.source is None or not fit.count or not names:
         return
-    df = sum(term.width for term in terms)
-    sizes = {
-        term.name: _smallest_group(term, stats, rows)
-        for term in terms
-        if (df if together else term.width) > 1
-    }
-    if together and sizes:
-        sizes = {"the whole model": min(*sizes.values(), float(np.median(stats.n)) / (df + 1))}
-    small = [name for name, size in sizes.items() if size < _ENOUGH_ROWS]
-    if small:
-        fewest = math.ceil(min(sizes.values()))
+    sample, question = _typical_design(fit), ask()
+    design = Factored(sample.pooled())
+    df_resid = np.array([design.n - np.count_nonzero(design.estimable)])
+    if df_resid < 1 or design.orthonormal[1].min() > 1 - _HARMLESS_LEVERAGE / design.p**0.5:
+        return
+    find = directions.of_estimates if question.are_estimates else directions.of_terms
+    kind, shared = FromRows("robust", sample), find(design.saved, question.hypotheses)
+    found = SharedDesign(kind, design, question, shared)
+    q = np.diff(found.asked.bounds)[:, None]
+    sizes = upper_tail(q * critical_f(_LEVEL, q, df_resid) / found.df, q, found.df - q + 1)
+    liberal = [names[k] for k in found.tests[~(sizes[:, 0] <= _MOST_SIZE)] if names[k]]
+    if liberal:
         warn(
             Message(
-                "robust F tests of several df reject too often in small groups or samples, as for "
-                f"{', '.join(small)} (about {fewest} rows a group or column). ",
-                Hint.WELCH,
+                f"{fit.cov} tests of {', '.join(liberal[:5])}{', ...' * (len(liberal) > 5)} reject "
+                "too often, as a few rows decide their variance. Use ",
+                Hint.ROBUST,
+                ", which allows for that.",
             )
         )

@@ -6,7 +6,7 @@ from fastanova.kernels.inference import hypothesis
 from fastanova.kernels.inference.hypothesis import Hypotheses
 from fastanova.kernels.simd.arrays import Floats, Ints
 from fastanova.model.fitting.stats import Stats
-from fastanova.model.inference.covariance import covariance_of
+from fastanova.model.inference.covariance import covariance_of, with_columns
 from fastanova.model.inference.directions import of_estimates
 from fastanova.model.inference.distributions import critical_t
 from fastanova.model.inference.ftests import FTests, quiet
@@ -16,7 +16,7 @@ from fastanova.runtime.memory import output
 
 class Coefficients:
     """The coefficients, or what the ``hypotheses`` ask for: contrasts, or a term's coefficients in
-    the model without its later terms. Arrays are (estimates, m)."""
+    the model without its later terms. Arrays are (estimates, m), and ``df`` is as in `FTests`."""
 
     def __init__(self, stats: Stats, hypotheses: Hypotheses = hypothesis.COEFFICIENTS) -> None:
         asked = int(np.count_nonzero(hypotheses.owners == 0))
@@ -24,7 +24,7 @@ class Coefficients:
         self.estimate, self.spread = estimate, spread = output(*shape), output(*shape)
         self.covariance = covariance_of(stats)
         shared = of_estimates(stats.factorisation.factors, hypotheses)
-        self.covariance.fill_estimates(stats, hypotheses, shared, estimate, spread)
+        self.df = self.covariance.fill_estimates(stats, hypotheses, shared, estimate, spread)
         refined = stats.refined.holders
         if refined.size and not asked:
             estimate[:, refined] = stats.refined.entries[stats.refined.slots[refined]].T
@@ -43,6 +43,8 @@ class Coefficients:
         else:
             found = Coefficients(self.stats.take(index), hypotheses)
             self.estimate[:, index], self.spread[:, index] = found.estimate, found.spread
+            if self.df.ndim == 2:
+                self.df = with_columns(self.df, self.stats.count, index, found.df)
 
     @cached_property
     def se(self) -> Floats:
@@ -59,9 +61,8 @@ class Coefficients:
 
     @cached_property
     def tests(self) -> FTests:
-        df_resid = self.covariance.df(self.stats)
         with quiet():
-            return FTests(self.t * self.t / df_resid, np.ones((1, 1), dtype=np.int64), df_resid)
+            return FTests(self.t * self.t / self.df, np.ones((1, 1), dtype=np.int64), self.df)
 
     def half_width(self, critical: Floats) -> Floats:
         half = self.se * critical
@@ -70,5 +71,5 @@ class Coefficients:
         return half
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
-        half = self.half_width(critical_t(level, self.covariance.df(self.stats)))
+        half = self.half_width(critical_t(level, self.df))
         return self.estimate - half, self.estimate + half

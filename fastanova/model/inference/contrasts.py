@@ -16,6 +16,7 @@ from fastanova.kernels.simd.arrays import Floats
 from fastanova.model.fitting.stats import Stats
 from fastanova.model.inference import sums_of_squares
 from fastanova.model.inference.cautions import warn_if_liberal
+from fastanova.model.inference.clustered import Question
 from fastanova.model.inference.coefficients import Coefficients
 from fastanova.model.inference.directions import estimable
 from fastanova.model.inference.state import FitState
@@ -87,7 +88,8 @@ def _independent(rows: Floats) -> Floats:
     return rows[kept]
 
 
-def test_hypothesis(fit: FitState, hypothesis: Any, rhs: Any) -> TestState:
+def read_hypothesis(fit: FitState, hypothesis: Any, rhs: Any) -> tuple[str, Floats]:
+    """Its name, and its independent rows, each of which ends with its right side."""
     design, stats, name = fit.design, fit.stats, "hypothesis"
     listed = isinstance(hypothesis, list | tuple) and hypothesis
     if isinstance(hypothesis, str) or (listed and all(isinstance(x, str) for x in hypothesis)):
@@ -106,10 +108,13 @@ def test_hypothesis(fit: FitState, hypothesis: Any, rhs: Any) -> TestState:
             f"the hypothesis is not estimable: {', '.join(aliased[:5])} cannot be told from the "
             "other columns, and it depends on how their effect is shared out"
         )
-    if len(rows) > 1:
-        bounds = zip(design.terms, design.bounds, design.bounds[1:], strict=False)
-        involved = [term for term, start, stop in bounds if contrasts[:, start:stop].any()]
-        warn_if_liberal(stats, fit.source, involved)
+    return name, rows
+
+
+def test_hypothesis(fit: FitState, hypothesis: Any, rhs: Any) -> TestState:
+    name, rows = read_hypothesis(fit, hypothesis, rhs)
+    stats, contrasts = fit.stats, np.ascontiguousarray(rows[:, :-1])
+    warn_if_liberal(fit, ["this hypothesis"], partial(Question, of_contrasts(rows), 1, False))
     tested = Tested(stats, partial(sums_of_squares.of_hypothesis, stats, rows))
     estimates = partial(_estimates, stats, contrasts) if len(rows) == 1 else dict
     return TestState.of_fit(fit, name, tested.tests, estimates=estimates)

@@ -5,19 +5,20 @@ gives their Wald statistic, their standard errors, and the denominator df. A kin
 what it needs is in ``Stats.variances``, which is selected and joined with the rest.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanova.kernels.fit.results import CONSTANT, NO_RESIDUAL_DF, NON_FINITE
+from fastanova.kernels.fit.results import CONSTANT, NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
 from fastanova.kernels.inference import wald
 from fastanova.kernels.inference.hypothesis import Directions, Hypotheses
 from fastanova.kernels.simd.arrays import Floats, Ints
 from fastanova.kernels.simd.lanes import LANES
 from fastanova.model.fitting.stats import Stats
-from fastanova.model.fitting.variances import Meat, Moderation
-from fastanova.model.inference import directions, sandwich
+from fastanova.model.fitting.variances import FromRows, Meat, Moderation
+from fastanova.model.inference import clustered, directions, sandwich
 from fastanova.model.inference.ftests import FTests, quiet
 from fastanova.runtime.memory import output
 from fastanova.runtime.tiles import by_cost, map_tiles
@@ -25,10 +26,27 @@ from fastanova.runtime.tiles import by_cost, map_tiles
 
 class Sums(NamedTuple):
     """``values`` (terms, m) are sums of squares over ``Stats.resid_norm`` squared, or robust Wald
-    statistics. ``df`` is (terms, m or 1)."""
+    statistics. ``df`` is (terms, m or 1), and so is ``effective_df`` if the covariance has df of
+    its own for each term."""
 
     values: Floats
     df: Ints
+    effective_df: Floats | None = None
+
+
+def with_columns(
+    rows: NDArray[Any], count: int, index: Ints, columns: NDArray[Any] | float
+) -> NDArray[Any]:
+    """Replace some responses' entries in an array that may have one column for all ``count``."""
+    rows = rows if rows.shape[1] == count else rows.repeat(count, axis=1)
+    rows[:, index] = columns
+    return rows
+
+
+def stacked(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Stack arrays, of which some may have one column for all the responses."""
+    [count] = np.broadcast_shapes(*(part.shape[1:] for part in parts))
+    return np.vstack([np.broadcast_to(part, (len(part), count)) for part in parts])
 
 
 def relative_squares(stats: Stats, sums: Sums) -> tuple[Floats, Floats]:
@@ -69,7 +87,8 @@ class Covariance:
 
     def wald(self, stats: Stats, hypotheses: Hypotheses, values: Floats) -> Sums:
         """Fill ``values``, which has a row for each of the hypotheses' terms."""
-        return self._wald(stats, hypotheses, directions.of_terms(stats, hypotheses), values)
+        shared = directions.of_terms(stats.factorisation.factors, hypotheses)
+        return self._wald(stats, hypotheses, shared, values)
 
     def _wald(
         self, stats: Stats, hypotheses: Hypotheses, shared: Directions, values: Floats
@@ -95,8 +114,11 @@ class Covariance:
         shared: Directions,
         estimate: Floats,
         spread: Floats,
-    ) -> None:
-        """``shared`` are the estimates' directions on factor 0. ``spread`` may be empty."""
+    ) -> NDArray[Any]:
+        """Returns the estimates' df, as `FTests` takes them.
+
+        ``shared`` are the estimates' directions on factor 0. ``spread`` may be empty.
+        """
         fits, count = stats.for_kernels(self.uses_sandwich and spread.size > 0), len(estimate)
         columns = 1 if hypotheses.contrasts.size else max(1, hypotheses.order.size)
         later = shared.owners.size - count
@@ -107,6 +129,7 @@ class Covariance:
             by_cost(stats.count, 2 + (count + later) * stats.cost_of_a_direction, LANES),
             lambda: wald.new_work(fits, count, 0, columns, later),
         )
+        return self.df(stats)
 
     def _ratio(self, stats: Stats, sums: Sums) -> Floats:
         """F * df / df_resid. An exact fit's is infinite, unless the term too is only rounding."""
@@ -173,14 +196,15 @@ class Sandwich(Covariance):
         shared: Directions,
         estimate: Floats,
         spread: Floats,
-    ) -> None:
-        super().fill_estimates(stats, hypotheses, shared, estimate, spread)
+    ) -> NDArray[Any]:
+        df = super().fill_estimates(stats, hypotheses, shared, estimate, spread)
         if not (spread.size and sandwich.is_deferred(stats)):
-            return
+            return df
         if (left := sandwich.fill_estimates(stats, shared, estimate, spread)).size:
             found = output(2, len(estimate), left.size)
             super().fill_estimates(sandwich.refit(stats, left), hypotheses, shared, *found)
             spread[:, left] = found[1]
+        return df
 
     def _ratio(self, stats: Stats, sums: Sums) -> Floats:
         with quiet():
@@ -188,8 +212,57 @@ class Sandwich(Covariance):
         return super()._ratio(stats, sums)
 
 
+class SandwichFromRows(Sandwich):
+    """The covariances "robust" and CR0 to CR3, where each test has its own df."""
+
+    def _wald(
+        self, stats: Stats, hypotheses: Hypotheses, shared: Directions, values: Floats
+    ) -> Sums:
+        df = self._ranks(stats, hypotheses, shared, values)
+        question = clustered.Question(hypotheses, len(values), are_estimates=False)
+        return Sums(values, df, clustered.answer(stats, question, shared, values, df > 0))
+
+    def _ranks(
+        self, stats: Stats, hypotheses: Hypotheses, shared: Directions, values: Floats
+    ) -> Ints:
+        if stats.factorisation.has_own:
+            return CLASSICAL_COVARIANCE.wald(stats, hypotheses, values).df
+        return np.bincount(shared.owners[shared.owners >= 0], minlength=len(values))[:, None]
+
+    def fill_estimates(
+        self,
+        stats: Stats,
+        hypotheses: Hypotheses,
+        shared: Directions,
+        estimate: Floats,
+        spread: Floats,
+    ) -> NDArray[Any]:
+        df = CLASSICAL_COVARIANCE.fill_estimates(stats, hypotheses, shared, estimate, spread[:0])
+        if not spread.size:
+            return df
+        question = clustered.Question(hypotheses, len(estimate), are_estimates=True)
+        known = ~np.isnan(estimate)
+        df = clustered.answer(stats, question, shared, spread, known)
+        spread[~known] = np.nan
+        return df
+
+    def tests(self, stats: Stats, sums: Sums) -> FTests:
+        """With effective df, this is the approximate Hotelling test."""
+        assert sums.effective_df is not None
+        assert isinstance(stats.variances, FromRows)
+        ratio = np.divide(sums.values, sums.effective_df, out=sums.values)
+        ratio[:, stats.having(self.untestable_flags | PERFECT_FIT)] = np.nan
+        lost = (sums.df - 1) * stats.variances.small_sample
+        return FTests(ratio, sums.df, sums.effective_df - lost)
+
+
 CLASSICAL_COVARIANCE = Covariance()
-_KINDS = {type(None): CLASSICAL_COVARIANCE, Moderation: Moderated(), Meat: Sandwich()}
+_KINDS = {
+    type(None): CLASSICAL_COVARIANCE,
+    Moderation: Moderated(),
+    Meat: Sandwich(),
+    FromRows: SandwichFromRows(),
+}
 
 
 def covariance_of(stats: Stats) -> Covariance:

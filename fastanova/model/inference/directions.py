@@ -6,7 +6,6 @@ from fastanova.kernels.inference import hypothesis
 from fastanova.kernels.inference.hypothesis import ADJUSTED, Directions, Hypotheses
 from fastanova.kernels.linalg.factorise import Factors
 from fastanova.kernels.simd.arrays import Flags, Floats
-from fastanova.model.fitting.stats import Stats
 from fastanova.runtime.background import interruptibly
 
 
@@ -40,14 +39,14 @@ def of_estimates(factors: Factors, hypotheses: Hypotheses) -> hypothesis.Directi
     return rows._replace(owners=rows.owners[:count])
 
 
-def of_terms(stats: Stats, hypotheses: Hypotheses) -> Directions:
+def of_terms(factors: Factors, hypotheses: Hypotheses) -> Directions:
     """Orthonormal directions for what each term adds."""
-    parts, p = stats.factorisation, len(stats.effects)
+    p = factors.upper.shape[2]
     most = int(np.count_nonzero(hypotheses.owners != ADJUSTED))
     found = hypothesis.new_directions(p, most)
     work = hypothesis.new_work(p, hypotheses.order.shape[1])
     count = interruptibly(
-        lambda: hypothesis.term_directions(parts.factors, 0, hypotheses, work, found),
-        0.5 * p * p * (most if parts.estimable.all() else hypotheses.order.size),
+        lambda: hypothesis.term_directions(factors, 0, hypotheses, work, found),
+        0.5 * p * p * (most if factors.kept[0, :p].all() else hypotheses.order.size),
     )
     return found._replace(owners=found.owners[:count])

@@ -53,11 +53,7 @@ def of_term(fit: FitState, position: int, kind: int) -> dict[str, Floats]:
     stats, design, rows = fit.stats, fit.design, fit.source
     columns = slice(*design.bounds[position : position + 2])
     names = design.coef_names[columns]
-    later = {
-        1: range(position + 1, len(design.terms)),
-        2: design.containing(position),
-        3: range(0),
-    }[kind]
+    later = sums_of_squares.later_terms(design, position, kind)
     coding, bounds = sums_of_squares.coding_for(design, kind)
     if not names or not (later or coding.size or not stats.factorisation.all_of_full_rank):
         whole = fit.coefficients

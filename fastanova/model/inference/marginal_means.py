@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,8 +18,12 @@ from fastanova.design.formula.syntax import names_in
 from fastanova.design.formula.terms import Design, Term, Variable, combinations
 from fastanova.kernels.inference.hypothesis import of_contrasts
 from fastanova.kernels.simd.arrays import Floats, Ints
+from fastanova.model.inference.cautions import warn_if_liberal
+from fastanova.model.inference.clustered import Question
 from fastanova.model.inference.coefficients import Coefficients
 from fastanova.model.inference.directions import estimable
+from fastanova.model.inference.distributions import critical_t
+from fastanova.model.inference.ftests import quiet
 from fastanova.model.inference.state import FitState
 from fastanova.model.inference.studentized_range import StudentizedRange
 from fastanova.report.frames import long_frame, text_column
@@ -191,20 +196,32 @@ def tukey(fit: FitState, name: str, level: float) -> "pd.DataFrame":
         compared = np.sum(
             [known[(earlier == c) | (later == c)].any(axis=0) for c in range(len(cells))], axis=0
         )
-    spread = StudentizedRange(compared, fit.df_error if stats.count else np.ones(1))
-    half = found.half_width(spread.critical_t(level))
+    if fit.cov == "robust":  # the studentized range needs one variance estimate for all pairs
+        family = np.maximum(compared * (compared - 1) / 2, 1)
+        critical = np.empty(np.broadcast_shapes(found.df.shape, family.shape))
+        for size in np.unique(family):
+            np.copyto(critical, critical_t(level ** (1 / size), found.df), where=family == size)
+        with quiet():
+            adjusted = -np.expm1(family * np.log1p(-found.tests.p))
+    else:
+        df = np.fmax.reduce(found.df) if found.df.ndim == 2 else found.df
+        spread = StudentizedRange(compared, df if stats.count else np.ones(1))
+        critical, adjusted = spread.critical_t(level), spread.adjusted(found.t, found.tests.p)
+    half = found.half_width(critical)
     labels = [
         ":".join(f.labels[k] for f, k in zip(term.factors, cell, strict=True)) for cell in cells
     ]
     pairs = [f"{labels[b]}-{labels[a]}" for a, b in zip(earlier, later, strict=True)]
+    warn_if_liberal(fit, pairs, partial(Question, of_contrasts(contrasts), count, True))
     columns = {
         "estimate": found.estimate,
         "std_error": found.se,
         "conf_low": found.estimate - half,
         "conf_high": found.estimate + half,
         "statistic": found.t,
+        **({"df": found.df} if found.df.ndim == 2 else {}),
         "p_value": found.tests.p,
-        "p_adjusted": spread.adjusted(found.t, found.tests.p),
+        "p_adjusted": adjusted,
     }
     frame = long_frame(fit.axis.labels, pairs, columns).rename(columns={"term": "contrast"})
     frame.insert(1, "term", text_column([term.name], len(frame)))

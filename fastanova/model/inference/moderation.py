@@ -50,7 +50,7 @@ def moderated(fit: FitState, trend: bool) -> FitState:
     from scipy.special import digamma, polygamma
 
     stats = fit.stats
-    if stats.meat:
+    if stats.is_robust:
         raise ValueError(f"moderate needs a classical fit, and this one is robust ({fit.cov})")
     informs = stats.status & (CONSTANT | PERFECT_FIT | NON_FINITE | NO_RESIDUAL_DF) == 0
     if (count := np.count_nonzero(informs)) < 2:

@@ -22,6 +22,8 @@ from fastanova.model.inference.covariance import (
     Sums,
     covariance_of,
     relative_squares,
+    stacked,
+    with_columns,
 )
 from fastanova.model.inference.criteria import explained_share
 from fastanova.model.inference.ftests import FTests, quiet
@@ -34,15 +36,24 @@ _QUESTIONS_A_PASS = 16
 _TYPES: dict[object, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
+def entering_in_order(bounds: Ints) -> Hypotheses:
+    owners = np.repeat(np.array([ADJUSTED, *range(bounds.size - 1)]), np.diff(bounds, prepend=0))
+    return Hypotheses(np.arange(owners.size)[None], owners[None], OWN_CODING)
+
+
+def later_terms(design: Design, position: int, kind: int) -> list[int]:
+    """Those that a term's test of this type is not adjusted for."""
+    if kind == 2:
+        return design.containing(position)
+    return list(range(position + 1, len(design.terms) if kind == 1 else 0))
+
+
 def in_order(stats: Stats, bounds: Ints, intercept: bool, covariance: Covariance) -> Sums:
     """What each range of columns adds to the columns before it."""
     terms = bounds.size - 1
     values = output(terms, stats.count)
     if covariance.uses_sandwich or not (intercept or not stats.factorisation.any_spans_a_constant):
-        owners = np.repeat(np.array([ADJUSTED, *range(terms)]), np.diff(bounds, prepend=0))
-        return covariance.wald(
-            stats, Hypotheses(np.arange(owners.size)[None], owners[None], OWN_CODING), values
-        )
+        return covariance.wald(stats, entering_in_order(bounds), values)
     map_ranges(
         lambda start, stop: wald.sum_effects(
             stats.effects, stats.resid_norm, bounds, start, stop, values
@@ -92,14 +103,16 @@ def _each_last(
     bounds: Ints,
 ) -> Sums:
     values = output(len(positions), stats.count)
-    df = np.zeros(
-        (len(positions), stats.count if stats.factorisation.has_own else 1), dtype=np.int64
-    )
+    parts = []
     for start in range(0, len(positions), _QUESTIONS_A_PASS):
         part = slice(start, start + _QUESTIONS_A_PASS)
         hypotheses = entering_last(positions[part], later[part], coding, bounds)
-        df[part] = covariance.wald(stats, hypotheses, values[part]).df
-    return Sums(values, df)
+        parts.append(covariance.wald(stats, hypotheses, values[part]))
+    if len(parts) == 1:
+        return parts[0]
+    own = [part.effective_df for part in parts if part.effective_df is not None]
+    df = stacked([np.zeros((0, 1), dtype=np.int64), *(part.df for part in parts)])
+    return Sums(values, df, stacked(own) if own else None)
 
 
 def lone_codings(
@@ -168,17 +181,17 @@ def _adjusted(
     covariance: Covariance,
 ) -> Sums:
     """Type II or III."""
-    later = [design.containing(term) if kind == 2 else [] for term in positions]
-    values, df = _each_last(stats, positions, later, covariance, *coding_for(design, kind))
+    later = [later_terms(design, term, kind) for term in positions]
+    values, df, own = _each_last(stats, positions, later, covariance, *coding_for(design, kind))
     for index, recoded in lone_codings(stats, design, rows, kind):
         if recoded is None:
             values[:, index] = np.nan
-        else:
-            df = df if df.shape == values.shape else df.repeat(stats.count, axis=1)
-            values[:, index], df[:, index] = _each_last(
-                stats.take(index), positions, later, covariance, *recoded
-            )
-    return Sums(values, df)
+            continue
+        found = _each_last(stats.take(index), positions, later, covariance, *recoded)
+        values[:, index], df = found.values, with_columns(df, stats.count, index, found.df)
+        if own is not None and found.effective_df is not None:
+            own = with_columns(own, stats.count, index, found.effective_df)
+    return Sums(values, df, own)
 
 
 def type_two(

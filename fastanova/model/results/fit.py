@@ -10,7 +10,7 @@ from fastanova.kernels.simd.arrays import Floats
 from fastanova.model.checks import diagnostics, prediction
 from fastanova.model.checks.influence import Influence, influence_in_rows
 from fastanova.model.checks.lack_of_fit import against_pure_error
-from fastanova.model.checks.residuals import residuals_of
+from fastanova.model.fitting.residuals import residuals_of
 from fastanova.model.fitting.status import Status
 from fastanova.model.fitting.variances import Moderation
 from fastanova.model.inference import (
@@ -20,6 +20,7 @@ from fastanova.model.inference import (
     sums_of_squares,
     term_tests,
 )
+from fastanova.model.inference.coefficients import Coefficients
 from fastanova.model.inference.state import FitState
 from fastanova.model.results import pictures, printing
 from fastanova.model.results.tables import AnovaTable, Test
@@ -58,6 +59,10 @@ class Fit(Displayed):
     def _public(self, values: NDArray[Any]) -> Any:
         return self.state.axis.public(values)
 
+    @cached_property
+    def _tested_coefficients(self) -> Coefficients:
+        return term_tests.coefficients(self.state)
+
     @property
     def coef_names(self) -> list[str]:
         """The coefficients' names, as R gives them."""
@@ -81,7 +86,13 @@ class Fit(Displayed):
     @property
     def p(self) -> Any:
         """The two-sided p-values of `t`."""
-        return self._public(self.state.coefficients.tests.p)
+        return self._public(self._tested_coefficients.tests.p)
+
+    @property
+    def coef_df(self) -> Any:
+        """The degrees of freedom of each coefficient's t test and interval."""
+        found = self.state.coefficients
+        return self._public(np.broadcast_to(found.df, found.estimate.shape))
 
     def confint(self, level: float = 0.95) -> tuple[Any, Any]:
         """Return the coefficients' ``(low, high)`` confidence limits, each shaped like `coef`.
@@ -93,7 +104,7 @@ class Fit(Displayed):
         array([[-0.61,  0.86],
                [ 0.55,  1.2 ]])
         """
-        low, high = self.state.coefficients.interval(level)
+        low, high = self._tested_coefficients.interval(level)
         return self._public(low), self._public(high)
 
     @property
@@ -402,7 +413,7 @@ class Fit(Displayed):
         0  (Intercept)     -0.03    0.910
         1           x1      1.03    0.001
         """
-        found = self.state.coefficients
+        found = self._tested_coefficients
         columns = {
             "estimate": found.estimate,
             "std_error": found.se,
@@ -410,6 +421,8 @@ class Fit(Displayed):
             "p_value": found.tests.p,
             "neg_log10_p": found.tests.neg_log10_p,
         }
+        if found.df.ndim == 2:
+            columns["df"] = found.df
         if level is not None:
             columns["conf_low"], columns["conf_high"] = found.interval(level)
         return long_frame(self.state.axis.labels, self.state.design.coef_names, columns)

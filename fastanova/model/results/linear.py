@@ -30,7 +30,8 @@ def lm(
     weights: Any = None,
     reference: Mapping[str, Any] | None = None,
     by: str | Sequence[str] | None = None,
-    cov: str = "classical",
+    cluster: str | None = None,
+    cov: str | None = None,
 ) -> Fit:
     """Fit a formula to one response or many, as R's ``lm`` does, and return a `Fit`.
 
@@ -50,8 +51,13 @@ def lm(
     by
         A column's name, or several, to group the rows by. Each group is fitted separately, and
         the groups lie along the result's response axis.
+    cluster
+        A column's name. Rows with one label in it may depend on each other, in any way.
     cov
-        ``"classical"``, or ``"HC0"`` to ``"HC3"`` for errors of unequal variance.
+        ``"classical"`` is the default without clusters. ``"robust"`` allows unequal variances and
+        holds in small samples: it is HC2, or with clusters CR2, with effective df for each test. It
+        is the default with clusters. The textbook's are ``"HC0"`` to ``"HC3"``, with the residual
+        df, and ``"CR0"`` to ``"CR3"``, with the number of clusters less one.
 
     Examples
     --------
@@ -60,7 +66,8 @@ def lm(
     >>> dict(zip(fit.coef_names, fit.coef.round(2).tolist()))
     {'(Intercept)': 0.11, 'x': 0.98, 'gb': 1.06}
     """
-    return _fit(gate.from_formula(formula, data, y, weights, reference, by), cov)
+    request = gate.from_formula(formula, data, y, weights, reference, by, cluster)
+    return _fit(request, ("classical" if cluster is None else "robust") if cov is None else cov)
 
 
 def ols(
@@ -76,7 +83,9 @@ def ols(
         (rows,) or (rows, responses), in any memory order and real type. It is read in place.
     intercept
         Whether to add a column of ones.
-    weights, cov
+    weights
+        As in `lm`.
+    cov
         As in `lm`.
 
     Examples

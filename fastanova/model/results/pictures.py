@@ -11,8 +11,8 @@ from fastanova.design.data.matrices import as_numbers
 from fastanova.kernels.fit.results import ALIASED, NON_FINITE
 from fastanova.kernels.simd.arrays import Floats, Ints
 from fastanova.model.checks.influence import influence_in_rows
-from fastanova.model.checks.prediction import at_rows
-from fastanova.model.checks.residuals import residuals_of
+from fastanova.model.checks.prediction import at_rows, prediction_df
+from fastanova.model.fitting.residuals import residuals_of
 from fastanova.model.inference import marginal_means
 from fastanova.model.inference.distributions import critical_t
 from fastanova.model.inference.state import FitState
@@ -62,7 +62,7 @@ def _fit(fit: FitState, ax: Any, x: str | None = None, level: float = 0.95) -> A
     split = next(
         (v for v in factors.values() if v.name != x and len(v.labels) <= _MOST_LINES), None
     )
-    critical, sigma = critical_t(level, fit.df_error)[0], fit.sigma[0]
+    sigma, weight = fit.sigma[0], np.median(used.weights)
     curves = []
     for code, label in enumerate(split.labels if split else [""]):
         own = np.flatnonzero(codes[split.name] == code) if split else np.arange(values.size)
@@ -75,15 +75,16 @@ def _fit(fit: FitState, ax: Any, x: str | None = None, level: float = 0.95) -> A
         places = np.concatenate([grid, seen])
         given = {x: places} | ({split.name: np.full(places.size, code)} if split else {})
         rows = marginal_means.rows_at(fit, given, design.terms)[:, design.intercept :]
-        means, spreads = (v[:, 0] for v in at_rows(fit, rows, True))
+        means = at_rows(fit, rows, False)[0][:, 0]
         if np.isnan(means).all():
             raise ValueError("the design is aliased, so it cannot predict there; draw 'observed'")
-        line, errors = means[: grid.size], spreads[: grid.size] * fit.covariance.scale(fit.stats)[0]
-        wide = np.hypot(errors, sigma / np.sqrt(np.median(used.weights)))
+        _, spreads, df = at_rows(fit, rows[: grid.size], True)
+        errors = spreads * fit.covariance.scale(fit.stats)
+        wide = np.hypot(errors, sigma / np.sqrt(weight))
+        wide *= critical_t(level, prediction_df(errors, df, sigma, weight, fit.df_error))
+        halves = (errors * critical_t(level, df))[:, 0], wide[:, 0]
         points = means[grid.size :] + used.residuals[own]
-        curves.append(
-            fit_plots.Band(label, seen, points, grid, line, critical * errors, critical * wide)
-        )
+        curves.append(fit_plots.Band(label, seen, points, grid, means[: grid.size], *halves))
     adjusted = len(known) > 1 + (split is not None)
     name = _response_name(fit) + ", adjusted for the other predictors" * adjusted
     return fit_plots.bands(curves, x, factors[x].labels if x in factors else None, name, level, ax)

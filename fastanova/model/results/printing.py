@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from fastanova.design.arguments import require_choice
 from fastanova.design.formula.terms import RESIDUALS, Design
 from fastanova.kernels.simd.arrays import Floats
-from fastanova.model.checks.residuals import residuals_of
+from fastanova.model.fitting.residuals import residuals_of
 from fastanova.model.fitting.status import describe
+from fastanova.model.fitting.variances import FromRows
 from fastanova.model.inference import term_tests
 from fastanova.model.inference.axis import Axis
 from fastanova.model.inference.distributions import critical_f
@@ -58,9 +59,18 @@ def _status_note(status: NDArray[np.uint8]) -> list[str]:
     return [f"Note: {counts}."] if counts else []
 
 
+def _robust_note(kind: FromRows) -> str:
+    if (clusters := kind.sample.clusters) is None:
+        return "Standard errors and F tests are robust (HC2), with effective df."
+    method = "CR2, with effective df" if kind.small_sample else f"{kind.name}, with clusters - 1 df"
+    return f"Standard errors and F tests are clustered by {clusters.name} ({method})."
+
+
 def _notes(fit: FitState) -> list[str]:
     notes = []
-    if fit.cov != "classical":
+    if isinstance(kind := fit.stats.variances, FromRows):
+        notes.append(_robust_note(kind))
+    elif fit.cov != "classical":
         notes.append(f"Standard errors and F tests are robust ({fit.cov}).")
     if fit.stats.moderation is not None:
         notes.append(
@@ -106,14 +116,26 @@ def _residual_block(fit: FitState) -> tuple[layouts.Spread | None, int]:
 def summary(fit: FitState) -> Document:
     found, overall = fit.coefficients, term_tests.overall(fit).tests
     residuals, missing = _residual_block(fit)
+    own_df = [found.df] if found.df.ndim == 2 else []
     return layouts.r_summary(
         _call(fit),
         residuals,
         fit.design.coef_names,
-        [values[:, 0] for values in (found.estimate, found.se, found.t, found.tests.p)],
+        [values[:, 0] for values in (found.estimate, found.se, found.t, found.tests.p, *own_df)],
         layouts.Goodness(
             fit.sigma[0],
-            *map(_one, (fit.r2, fit.adj_r2, overall.F, overall.df, fit.df_error, overall.p)),
+            *map(
+                _one,
+                (
+                    fit.r2,
+                    fit.adj_r2,
+                    overall.F,
+                    overall.df,
+                    fit.df_error,
+                    overall.p,
+                    overall.df_resid,
+                ),
+            ),
         ),
         missing,
         _baseline(fit) + _notes(fit),
@@ -229,8 +251,10 @@ def anova(table: TableState, layout: str, alpha: float) -> Document:
             "Df": np.append(found.df[:, 0], fit.df_error),
             "Sum Sq": np.append(table.tested.ss, fit.stats.ss_resid),
             "Mean Sq": np.append(table.mean_squares, fit.sigma2),
-            "F value": np.append(found.F[:, 0], np.nan),
         }
+        if found.df_resid.ndim == 2:
+            columns["Den Df"] = np.append(found.df_resid[:, 0], np.nan)
+        columns["F value"] = np.append(found.F[:, 0], np.nan)
         heading = ["Analysis of Variance Table", kind, "", response]
         return layouts.r_table(
             heading,
@@ -241,6 +265,8 @@ def anova(table: TableState, layout: str, alpha: float) -> Document:
         )
     if fit.stats.moderation is not None:
         raise ValueError("a moderated fit's df do not add up to a total; use layout='r'")
+    if found.df_resid.ndim == 2:
+        raise ValueError("this fit's tests have df of their own, which only layout='r' shows")
     overall = term_tests.overall(fit).tests
     with quiet():
         ms_model = np.divide(fit.model.ss[0], fit.df_model)

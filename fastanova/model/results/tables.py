@@ -307,6 +307,8 @@ class AnovaTable(FResults):
             "sum_sq": self.state.tested.ss,
             "mean_sq": self.state.mean_squares,
         }
+        if self._tests.df_resid.ndim == 2:
+            columns["df_resid"] = self._tests.df_resid
         columns |= self._test_columns(adjust)
         if residuals:
             if TOTAL in terms:

@@ -85,19 +85,21 @@ class Residuals:
     def run(
         self,
         out: Floats | None,
-        then: Callable[[int, int, Floats], object] | None = None,
+        then: Callable[..., object] | None = None,
         cost_of_a_row: float = 0.0,
+        new_work: Callable[[], tuple[object, ...]] = tuple,
     ) -> None:
-        """Fill ``out``, if given. ``then(start, stop, values)`` meets each tile in the cache."""
+        """Fill ``out``, if given. ``then(start, stop, values, *work)`` meets each tile while it is
+        in the cache, with its thread's ``new_work``."""
 
-        def fill(start: int, stop: int, work: _Work) -> None:
+        def fill(start: int, stop: int, work: tuple[_Work, tuple[object, ...]]) -> None:
             first, last = self.offsets[start], self.offsets[stop]
             values = np.empty(last - first) if out is None else out[first:last]
-            self._fill(start, stop, work, values)
+            self._fill(start, stop, work[0], values)
             if then is not None:
-                then(start, stop, values)
+                then(start, stop, values, *work[1])
 
-        map_tiles(fill, self._tiling(cost_of_a_row), self._new_work)
+        map_tiles(fill, self._tiling(cost_of_a_row), lambda: (self._new_work(), new_work()))
         if self._checks_itself and not self._rows.trusted:
             self._rows.require_unchanged(self._checksums)
 
