@@ -32,6 +32,17 @@ def test_a_page(page):
     assert passes(page, "".join(blocks).replace("\n\n", "\n<BLANKLINE>\n"), {})
 
 
+def test_the_reference_has_each_public_name_once():
+    text = "".join(path.read_text() for path in ROOT.glob("docs/reference/*.md"))
+    assert sorted(re.findall(r"^::: fastanova\.(\w+)$", text, re.MULTILINE)) == sorted(fa.__all__)
+
+
+def test_the_navigation_lists_exactly_the_pages():
+    """Zensical's strict build checks links, but not its own navigation."""
+    listed = re.findall(r"- (\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    assert sorted(ROOT / "docs" / name for name in listed) == sorted(ROOT.glob("docs/**/*.md"))
+
+
 def public_methods(owner):
     found = inspect.getmembers(owner, inspect.isfunction) if inspect.isclass(owner) else ()
     return [x for name, x in found if name[0] != "_" and x.__module__.startswith("fastanova")]
