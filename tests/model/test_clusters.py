@@ -108,7 +108,7 @@ def test_a_batch_equals_its_single_fits(rng, formula, cluster):
             close(fit[j].anova(kind).p, theirs.p, 1e-7)
         close(fit.overall.p[j], lone.overall.p, 1e-7)
     test = fit.test("x")
-    close((test.estimate / test.se)[5:] ** 2, test.F[5:], 1e-8)
+    close((test.estimate[5:] / test.se[5:]) ** 2, test.F[5:], 1e-8)
     assert np.isnan(test.p[2:4]).all()
 
 
@@ -201,7 +201,7 @@ def test_what_has_no_meaning_raises_and_overwritten_rows_are_noticed(rng):
     data, _, Y = trial(rng)
     fit = fa.lm("~ x", data, y=Y, cluster="site")
     for call in (fa.moderate, lambda x: fa.compare(x, x), lambda x: fa.bootstrap(x, "residual")):
-        with pytest.raises(ValueError, match="classical|independent"):
+        with pytest.raises(ValueError, match=r"classical|independent"):
             call(fit)
     close(pickle.loads(pickle.dumps(fit[5:9])).anova().p, fit.anova().p[:, 5:9])
     assert fit[:0].anova().p.shape == (1, 0)
