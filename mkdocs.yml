@@ -18,6 +18,7 @@ nav:
       - formulas.md
       - tables.md
       - own-rows.md
+      - clusters.md
       - checking.md
       - simulation.md
       - screening.md

@@ -13,6 +13,7 @@ from fastanova.kernels.resampling.refits import PAIRS, RESIDUAL, WILD
 from fastanova.kernels.simd.arrays import Floats
 from fastanova.model.fitting.status import silenced, warn
 from fastanova.model.fitting.subsamples import Part, parts_of
+from fastanova.model.fitting.variances import POWERS
 from fastanova.model.inference.ftests import quiet
 from fastanova.model.inference.state import FitState
 from fastanova.model.results.fit import Fit
@@ -109,7 +110,7 @@ class Bootstrap(Displayed):
             elif self.interval == STRETCHED:
                 ends[:, :-2] = estimate[:-2] + (ends[:, :-2] - estimate[:-2]) * stretch
             elif self.interval == "studentized":
-                own = self._options.clustered_t
+                own = self._options.plain_t
                 se = stretch * abs(scales[:-2]) if own else self._fit.coefficients.se[:, positions]
                 ends[:, :-2] = (
                     estimate[:-2]
@@ -242,6 +243,13 @@ class Bootstrap(Displayed):
         return layouts.frame_table(heading, columns, footer[: int(columns["failed"].any())])
 
 
+def _has_a_lone_row(fit: FitState) -> bool:
+    """Whether a "robust" fit has a row of leverage 1, which leaves HC2 undefined in a resample."""
+    with silenced():
+        found = fit.coefficients
+    return fit.cov == "robust" and bool((np.isnan(found.se) > np.isnan(found.estimate)).any())
+
+
 def bootstrap(
     fit: Fit,
     scheme: str = "pairs",
@@ -316,9 +324,10 @@ def bootstrap(
         f"{'keeping ' * keep}{resamples:,} draws of {names:,} statistics",
         "Ask for fewer resamples" + ", or use keep=False." if keep else "Ask for fewer resamples.",
     )
+    plain_t = interval == "studentized" and (clusters is not None or _has_a_lone_row(state))
     options = Options(
         SCHEMES[scheme],
-        "HC0" if clusters is not None else "HC2" if state.cov == "robust" else state.cov,
+        "HC0" if plain_t else "HC2" if state.cov in POWERS else state.cov,
         state.stats.factorisation.estimable,
         resamples,
         interval,
@@ -326,5 +335,6 @@ def bootstrap(
         read_labels(state, strata, "strata"),
         clusters,
         root_key(rng),
+        plain_t,
     )
     return Bootstrap(state, scheme, options, keep)

@@ -18,6 +18,7 @@ from fastanova.model.fitting.status import silenced, warn
 from fastanova.model.fitting.subsamples import Part, parts_of
 from fastanova.model.inference import contrasts, sums_of_squares, term_tests
 from fastanova.model.inference.adjustment import run_bounds
+from fastanova.model.inference.cautions import lone_row_note
 from fastanova.model.inference.ftests import FTests, quiet
 from fastanova.model.inference.state import FitState
 from fastanova.model.results.fit import Fit
@@ -320,19 +321,27 @@ class _WildClusterTest(PermutationTest):
         if (tested := np.flatnonzero(~np.isnan(test.tests.ratio[0]))).size:
             order, (self._p[order], family) = wild.shares_beating(tested)
             self._step_down(order, family)
-        if wild.exact and (least := 2 / wild.total) > _USUAL_LEVEL:
+        if tested.size and (least := 2.0 ** (1 - wild.most_clusters)) > _USUAL_LEVEL:
             warn(f"so few clusters allow no p-value below {min(least, 1):.2g}")
 
     def _null_statistics(self, position: int) -> Floats:
         return self._wild.over_observed(position) * self._tests.F[0, position]
 
 
-def _with_hc2(fit: FitState) -> FitState:
-    """Sign flips need no effective df, so a "robust" fit is tested by its textbook statistic."""
+def _as_textbook(fit: FitState) -> FitState:
+    """Sign flips need no effective df, so a "robust" fit is tested by HC2's statistic.
+
+    A row of leverage 1 would leave none of those defined, and then HC1's serves.
+    """
     fit.rows.verified()
-    stats, chosen = fit_anywhere(fit.rows.sample, "HC2"), fit.rows.chosen
-    stats = stats if chosen is None else stats.take(chosen)
-    return replace(fit, stats=stats, source=replace(fit.rows, stats=stats), cov="HC2")
+    for cov in ("HC2", "HC1"):
+        stats, chosen = fit_anywhere(fit.rows.sample, cov), fit.rows.chosen
+        stats = stats if chosen is None else stats.take(chosen)
+        if not (note := lone_row_note(stats)):
+            break
+    if note:
+        warn(note)
+    return replace(fit, stats=stats, source=replace(fit.rows, stats=stats), cov=cov)
 
 
 def permutation_test(
@@ -391,5 +400,5 @@ def permutation_test(
                 "a clustered fit flips the signs of its own clusters, and takes no blocks"
             )
         return _WildClusterTest(state, term, most, root_key(rng))
-    state = _with_hc2(state) if state.cov == "robust" else state
+    state = _as_textbook(state) if state.cov == "robust" else state
     return PermutationTest(state, term, most, read_labels(state, blocks, "blocks"), root_key(rng))

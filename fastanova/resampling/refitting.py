@@ -48,11 +48,7 @@ class Options:
     strata: Slots | None
     cluster: Slots | None
     key: bytes
-
-    @property
-    def clustered_t(self) -> bool:
-        """Whether each t is over CR0's standard error, which then takes the place of a stretch."""
-        return self.interval == "studentized" and self.cluster is not None
+    plain_t: bool  # each t is over CR0's standard error, which takes the place of a stretch
 
     @property
     def z(self) -> float:
@@ -292,7 +288,7 @@ class Refitter:
                 drawn = np.nan_to_num(
                     drawn / np.sqrt(fitted.bases.one_minus_leverage[fitted.slots[chosen], :rows])
                 )
-            for k in range(p * self.options.clustered_t):
+            for k in range(p * self.options.plain_t):
                 plain = by_cluster(known.directions[:, k] * residuals, self.edges)
                 ratio[k, chosen] = np.linalg.norm(plain, axis=1)
             for k in range(p * stretched):

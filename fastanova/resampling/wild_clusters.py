@@ -46,7 +46,7 @@ class _Block:
         question = clustered.Question(hypotheses, 1, are_estimates=False)
         self.groups: list[tuple[Ints, NullFits]] = []
         for test, members, which, values in clustered.tests_in_own_bases(
-            kind, question, fitted, edges
+            kind, question, part, fitted, edges
         ):
             basis, directions = fitted.bases.vectors[test.bases, :p, :n], test.rows[:, :, :p].copy()
             shifts = null_shifts(basis, directions @ basis) @ basis
@@ -91,6 +91,7 @@ class WildClusters:
             fit.rows.sample.clusters.codes,
         )
         self._codes = np.unique(np.concatenate([codes[:0], *(codes[x.rows] for x in self._parts)]))
+        self.most_clusters = max((np.unique(codes[x.rows]).size for x in self._parts), default=0)
         self.exact = 2 ** min(self._codes.size, 62) <= most
         self.total: int = 2**self._codes.size if self.exact else most
         size = min(_MOST_A_STREAM, padded(1 + _SIGNS_A_STREAM // (1 + self._codes.size), _ROUND))

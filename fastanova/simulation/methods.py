@@ -199,7 +199,13 @@ def tally_result(
     if isinstance(result, Fit):
         require_count(len(result))
         require_own_names(result.state.design)
-        return tally_fit(result.state, method.kind, alpha, truth_for(result.state)[None], bounds)
+        return tally_fit(
+            result.state.with_dummies("a study's tally of a whole Fit"),
+            method.kind,
+            alpha,
+            truth_for(result.state)[None],
+            bounds,
+        )
     if isinstance(result, AnovaTable):
         require_count(result.state.fit.count)
         terms, tests = (

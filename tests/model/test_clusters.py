@@ -172,6 +172,38 @@ def test_one_cluster_shows_no_variance(rng, cov, gaps):
     assert not np.isnan(p[1]).any()
 
 
+@pytest.mark.parametrize("cov", ["robust", "CR2", "CR3"])
+def test_a_test_needs_more_clusters_than_df(rng, cov):
+    data = {f"x{k}": rng.normal(size=60) for k in range(4)} | {"site": np.arange(60) % 4}
+    Y = rng.normal(size=(60, BATCH))
+    Y[np.arange(BATCH), np.arange(BATCH)] = np.nan
+    with pytest.warns(fa.FitWarning, match=f"{BATCH} of {BATCH} responses.*more clusters"):
+        test = fa.lm("~ .", data, y=Y, cluster="site", cov=cov).overall
+    assert np.isnan([test.F, test.p, test.df_resid]).all()
+
+
+@pytest.mark.parametrize("cluster", [None, "site"])
+def test_the_df_keep_their_digits_beside_a_leverage_near_one(rng, cluster):
+    data, X, Y = trial(rng)
+    X[0, 1] = data.loc[0, "x"] = 3e4
+    fit = fa.lm("~ x + g", data, y=Y[:, 0], cluster=cluster, cov="robust")
+    site = data.site if cluster else np.arange(len(X))
+    close(fit.coef_df[1], dense(X, Y[:, 0], site, np.eye(4)[1:2])[1], 1e-6)
+    close(fit.overall.df_resid + 2, dense(X, Y[:, 0], site, np.eye(4)[1:])[1], 1e-6)
+
+
+def test_no_terms_no_spread_and_aliased_columns(rng):
+    data, _, Y = trial(rng, gaps=0.02)
+    assert fa.lm("~ 1", data, y=Y, cluster="site").anova(2).p.shape == (0, BATCH)
+    flat = fa.lm("y ~ g", {"g": list("aaabbbccc"), "y": [0, 0, 0, 1, 1, 1, 1, 2, 4]}, cov="robust")
+    with pytest.warns(fa.FitWarning, match="fits exactly"):
+        assert np.isnan(flat.p[1])
+    with pytest.warns(fa.FitWarning):
+        fit = fa.lm("~ g + x + I(2 * x)", data, y=Y, cluster="site")
+    assert (np.isnan(fit.coef_df) == np.isnan(fit.coef)).all()
+    close(fit.glance().df_denominator, fit.overall.df_resid)
+
+
 def test_rows_without_a_cluster_are_left_out(rng):
     data, _, Y = trial(rng)
     fit = fa.lm("~ x", data.assign(site=data.site.where(data.index > 2)), y=Y, cluster="site")

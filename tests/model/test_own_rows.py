@@ -283,7 +283,7 @@ def test_robust_tests_of_small_groups_warn(rng):
         cov="HC3",
     )
     for ask in (small.anova, lambda: small.test("g"), lambda: small.overall):
-        with pytest.warns(fa.FitWarning, match="Welch"):
+        with pytest.warns(fa.FitWarning, match='cov="robust"'):
             ask()
     assert small.test("x").p > 0
     assert (

@@ -65,6 +65,19 @@ def refits(scheme, X, Y, W, cov, count, strata, cluster):
         yield fa.ols(X, fit.fitted() + drawn / np.sqrt(W), weights=W, cov=cov)
 
 
+def clustered_se(fit):
+    """CR0's, for clusters of three rows."""
+    sample, out = fit.state.rows.sample, []
+    X = np.column_stack([np.ones(len(sample.y)), sample.x[:, 0]])
+    for weights, errors in zip(
+        fit.state.rows.weights().reshape(len(fit), -1), fit.residuals().T, strict=True
+    ):
+        roots = np.sqrt(weights)
+        scores = np.linalg.pinv(X * roots[:, None]) * roots * np.nan_to_num(errors)
+        out.append(np.linalg.norm(scores.reshape(3, -1, 3).sum(axis=2), axis=1))
+    return np.transpose(out)
+
+
 def bca(draws, estimate, deleted, strata):
     cubes = squares = 0.0
     for stratum in np.unique(strata):
@@ -115,9 +128,10 @@ def test_everything_equals_a_loop_of_refits(rng, scheme, grouping, cov, weightin
 
     ends = np.quantile(draws, [0.1, 0.9], axis=1)
     expected = {"percentile": ends, "basic": 2 * estimate - ends[::-1]}
-    t = np.array([(one.coef - fit.coef) / one.se for one in fits])
+    se = clustered_se if "cluster" in grouping else lambda one: one.se
+    t = np.array([(one.coef - fit.coef) / se(one) for one in fits])
     expected["studentized"], expected["bca"] = np.full((2, *ends.shape), np.nan)
-    expected["studentized"][:, :-2] = fit.coef - fit.se * np.quantile(t, [0.9, 0.1], axis=0)
+    expected["studentized"][:, :-2] = fit.coef - se(fit) * np.quantile(t, [0.9, 0.1], axis=0)
     units = np.unique(cluster)
     without = [fa.ols(X, Y, weights=W * (cluster != unit)[:, None]) for unit in units]
     deleted = np.array([np.where(one.n == fit.n, np.nan, statistics(one)) for one in without])

@@ -82,3 +82,13 @@ def test_a_bootstrap_takes_the_fits_clusters_and_their_standard_error(rng, schem
         found.high,
         fa.bootstrap(fa.lm("y ~ x", data), scheme, 999, cluster=data["id"], **options).high,
     )
+
+
+def test_a_lone_row_spoils_only_what_rests_on_it(rng):
+    data = {"x": rng.normal(size=60), "y": rng.normal(size=60), "g": ["lone"] + ["a"] * 59}
+    fit = fa.lm("y ~ x + g", data, cov="robust")
+    with pytest.warns(fa.FitWarning, match="leverage 1"):
+        close(fa.permutation_test(fit, "x", rng=1).p, fit.test("x").p, 0, 0.06)
+    with pytest.warns(fa.FitWarning, match="glone"):
+        low = fa.bootstrap(fit, "wild", 999, "studentized", rng=1).low
+    assert np.isnan(low[:3]).tolist() == [False, False, True]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastanova.design.arguments import as_flag, suggestion
 from fastanova.design.data import evaluate
 from fastanova.design.data.columns import Categories, Column, as_categories, missing_in, numbers_of
-from fastanova.design.data.groups import Groups, room_for, sort_into_groups, sorted_columns
+from fastanova.design.data.groups import Groups, crossed, room_for, sort_into_groups, sorted_columns
 from fastanova.design.data.labels import labels_of, places_of, require_labels, require_same_rows
 from fastanova.design.data.matrices import as_matrix, as_numbers
 from fastanova.design.data.model_matrix import (
@@ -29,7 +29,7 @@ from fastanova.design.data.responses import (
     read_weights,
     row_weights,
 )
-from fastanova.design.data.sample import Clusters, Sample
+from fastanova.design.data.sample import Grouping, Sample
 from fastanova.design.data.table import Table
 from fastanova.design.data.typos import refuse_stray_words, refuse_twin_levels
 from fastanova.design.formula.expansion import Formula, expand
@@ -193,12 +193,16 @@ def _variables_of(
     return variables, values
 
 
-def read_formula(text: str, table: Table, weights: Any, keys: Sequence[str]) -> Formula:
+def read_formula(
+    text: str, table: Table, weights: Any, keys: Sequence[str], may_absorb: bool = False
+) -> Formula:
     if not isinstance(text, str):
         raise TypeError(f"the formula must be text such as 'y ~ x', not {type(text).__name__}")
     has_dot = "." in text and "." in names_in(parse_formula(text)[1])
     apart = {*keys, *([weights] if isinstance(weights, str) else [])}
-    return expand(text, tuple(name for name in table.keys if name not in apart) if has_dot else ())
+    return expand(
+        text, tuple(name for name in table.keys if name not in apart) if has_dot else (), may_absorb
+    )
 
 
 def from_formula(
@@ -220,7 +224,11 @@ def from_formula(
     if not isinstance(cluster, str | None):
         raise TypeError("cluster= takes the name of one column of the data")
     table = Table(data)
-    formula = read_formula(text, table, weights, [*keys, *filter(None, [cluster])])
+    formula = read_formula(text, table, weights, [*keys, *filter(None, [cluster])], True)
+    if formula.absorbed and keys:
+        raise ValueError(
+            Message("factors cannot be absorbed with ", Hint.BY, "; fit each group alone")
+        )
     return from_table(formula, table, y, weights, reference or {}, keys, cluster)
 
 
@@ -230,21 +238,29 @@ class TableRows(NamedTuple):
     variables: dict[int, Variable]
     values: dict[str, NDArray[Any]]
     keys: list[Categories]
-    clusters: Clusters | None
+    clusters: Grouping | None
+    absorbed: tuple[Grouping, ...]
     responses: Responses
     weights: Weights
     incomplete: Flags
     used: Flags
 
 
-def _clusters_of(name: str, labels: Categories, used: Flags) -> Clusters:
+def _clusters_of(name: str, labels: Categories, used: Flags) -> Grouping:
     refuse_twin_levels(name, labels, used)
     if (codes := labels.codes[used]).min() == codes.max():
         raise ValueError(
             f"all the rows that are used have one value of {name!r}, and a single cluster shows "
             "nothing of how clusters vary"
         )
-    return Clusters(name, labels.codes.copy())
+    return Grouping(name, labels.codes.copy())
+
+
+def _absorbed(factor: Sequence[Node], labels: Mapping[Node, Categories], used: Flags) -> Grouping:
+    for node in (node for node in factor if node.kind == "name"):
+        refuse_twin_levels(label(node), labels[node], used)
+    codes = crossed([labels[node] for node in factor]).codes
+    return Grouping(":".join(map(label, factor)), codes.copy())
 
 
 def read_rows(
@@ -259,13 +275,15 @@ def read_rows(
     columns = [evaluate.variable(node, table) for node in formula.variables]
     key_columns = [as_categories(table[key]) for key in keys]
     labels = [] if cluster is None else [as_categories(table[cluster])]
+    nodes = dict.fromkeys(node for factor in formula.absorbed for node in factor)
+    absorbed = {node: as_categories(evaluate.variable(node, table)) for node in nodes}
     responses = _responses_of(formula, table, y)
     checked_weights = _weights_of(weights, responses, table)
     index = require_same_rows(**table.labelled, y=y, weights=weights)
     responses = responses._replace(row_index=index)
 
     incomplete = np.zeros(len(responses.values), dtype=np.bool_)
-    for column in [*columns, *key_columns, *labels]:
+    for column in [*columns, *key_columns, *labels, *absorbed.values()]:
         missing = missing_in(column)
         incomplete |= missing if missing.ndim == 1 else missing.any(axis=0)
     used = observed_rows(responses.values, checked_weights, ~incomplete)
@@ -274,7 +292,15 @@ def read_rows(
         refuse_twin_levels(key, groups, used)
     clusters = None if cluster is None else _clusters_of(cluster, labels[0], used)
     return TableRows(
-        variables, values, key_columns, clusters, responses, checked_weights, incomplete, used
+        variables,
+        values,
+        key_columns,
+        clusters,
+        tuple(_absorbed(factor, absorbed, used) for factor in formula.absorbed),
+        responses,
+        checked_weights,
+        incomplete,
+        used,
     )
 
 
@@ -319,7 +345,11 @@ def from_table(
     nodes = {variable.name: formula.variables[k] for k, variable in rows.variables.items()}
     recipe = Recipe(nodes, table.learned, weights if isinstance(weights, str) else None)
     design = Design(
-        code_terms(products, formula.intercept), formula.intercept, formula.text, recipe
+        code_terms(products, formula.intercept),
+        formula.intercept,
+        formula.text,
+        recipe,
+        tuple(factor.name for factor in rows.absorbed),
     )
     require_room(design, rows.used.size)
     given, sources = (
@@ -331,20 +361,22 @@ def from_table(
         request = _grouped(design, rows.values, *given, groups)
         request.sample.sources.update({name: x[groups.order] for name, x in sources.items()})
         clusters = rows.clusters and rows.clusters._replace(codes=rows.clusters.codes[groups.order])
-        return _with_clusters(request, clusters)
+        return _with_groupings(request, clusters)
     matrix = np.empty((design.width - design.intercept, rows.used.size))
     fill_matrix(design, rows.values, matrix)
     matrix[:, rows.incomplete] = np.nan
     codes = {v.name: rows.values[v.name] for v in design.variables if v.is_factor}
     request = _ungrouped(design, matrix.T[:, None, :], *given, codes)
     request.sample.sources.update(sources)
-    return _with_clusters(request, rows.clusters)
+    return _with_groupings(request, rows.clusters, rows.absorbed)
 
 
-def _with_clusters(request: Request, clusters: Clusters | None) -> Request:
-    if clusters is None:
+def _with_groupings(
+    request: Request, clusters: Grouping | None, absorbed: tuple[Grouping, ...] = ()
+) -> Request:
+    if not (clusters or absorbed):
         return request
-    return request._replace(sample=replace(request.sample, clusters=clusters))
+    return request._replace(sample=replace(request.sample, clusters=clusters, absorbed=absorbed))
 
 
 def values_of(design: Design, variable: Variable, table: Table) -> NDArray[Any]:

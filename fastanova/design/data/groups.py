@@ -33,13 +33,19 @@ def _crossed(first: Categories, second: Categories) -> Categories:
     return Categories(pairs.codes - np.int32(skipped), np.fromiter(keys, dtype=object))
 
 
-def sort_into_groups(keys: Sequence[Categories]) -> Groups:
-    """Sort rows by their keys. Rows with a missing key belong to no group."""
+def crossed(keys: Sequence[Categories]) -> Categories:
+    """One factor of the combinations that occur, whose levels are tuples if there are several."""
     key = keys[0]
     if len(keys) > 1:
         key = Categories(key.codes, np.fromiter(zip(key.levels.tolist()), dtype=object))
         for other in keys[1:]:
             key = _crossed(key, other)
+    return key
+
+
+def sort_into_groups(keys: Sequence[Categories]) -> Groups:
+    """Sort rows by their keys. Rows with a missing key belong to no group."""
+    key = crossed(keys)
     counts = np.zeros(len(key.levels), dtype=np.int64)
     count_codes(key.codes, counts)
     ends = np.cumsum(counts)

@@ -30,8 +30,8 @@ def as_factor(
         raise ValueError(
             Message(
                 f"the factor {name!r} has {levels.size:,} levels, and a design may have "
-                f"{MOST_COLUMNS:,} columns. If it is an id or a number stored as text, leave it "
-                "out or convert it",
+                f"{MOST_COLUMNS:,} columns. If it is only adjusted for, absorb it: y ~ x | {name}. "
+                "If it is an id or a number stored as text, leave it out or convert it",
                 Hint.ONEWAY,
                 ".",
             )
@@ -80,13 +80,15 @@ def require_room(design: Design, rows: int) -> None:
         raise ValueError(
             f"the design would have {width:,} columns, and the limit is {MOST_COLUMNS:,}. "
             f"Its widest term is {widest.name!r}, with {widest.width:,}."
+            + f" If it is only adjusted for, absorb it: y ~ x | {widest.name}."
+            * bool(widest.factors)
         )
     if width == 0:
         raise ValueError("the model has no columns; give it a predictor or an intercept")
     require_memory(
         24 * rows * width,
         f"a design of {rows:,} rows by {width:,} columns",
-        "Use fewer terms or rows.",
+        "Use fewer terms or rows, or absorb a large factor, as in y ~ x | subject.",
     )
 
 

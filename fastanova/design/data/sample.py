@@ -11,11 +11,20 @@ from fastanova.kernels.simd.views import Problems, view_of
 from fastanova.runtime.slabs import Slabs, is_mapped
 
 
-class Clusters(NamedTuple):
-    """The column that says which rows depend on each other, and each row's code in it."""
+class Grouping(NamedTuple):
+    """Clusters, or an absorbed factor: its name, and each row's code."""
 
     name: str
     codes: Slots
+
+
+class Unswept(NamedTuple):
+    """A sample before its absorbed factors were swept out, with its responses' means and
+    checksums."""
+
+    sample: "Sample"
+    means: Floats
+    checksums: NDArray[np.uint32]
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,9 @@ class Sample:
     index: Any = None
     sources: dict[str, Floats] = field(default_factory=dict)
     column_labels: Any = None
-    clusters: Clusters | None = None
+    clusters: Grouping | None = None
+    absorbed: tuple[Grouping, ...] = ()
+    unswept: Unswept | None = None
 
     @property
     def count(self) -> int:
@@ -78,7 +89,7 @@ class Sample:
 
         A selection takes only its own responses, and a whole matrix on disk stays behind.
         """
-        if self.layout != "shared":
+        if self.layout != "shared" or self.unswept:
             return self, chosen
         y, weights = self.y, self.cell_weights
         if chosen is not None and not (isinstance(y, Slabs) and y.source is None):

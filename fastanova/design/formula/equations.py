@@ -112,6 +112,8 @@ def read_equations(design: Design, text: str) -> Floats:
     firsts = {name: t for name, t in firsts.items() if name not in design.coef_names}
     reader = _Reader(text, [*design.coef_names, *firsts])
     rows, p = np.array(reader.equations()), design.width
+    if design.absorbed and rows[:, 0].any():
+        raise reader.refusal("names the intercept, which the absorbed factors have taken")
     for multiples, (name, t) in zip(rows[:, p:-1].T, firsts.items(), strict=True):
         others = rows[:, design.bounds[t] : design.bounds[t + 1]].sum(axis=1)
         if ((multiples != 0) & ~np.isclose(others, -multiples, rtol=1e-12, atol=0)).any():

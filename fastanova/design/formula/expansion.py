@@ -29,6 +29,7 @@ class Formula(NamedTuple):
     variables: tuple[Node, ...]
     terms: tuple[tuple[int, ...], ...]
     intercept: bool
+    absorbed: tuple[tuple[Node, ...], ...] = ()
 
 
 def _distinct(terms: Iterable[frozenset[int]]) -> _Terms:
@@ -114,14 +115,30 @@ class _Expander:
         return _distinct(left)
 
 
+def _absorbed(node: Node) -> tuple[tuple[Node, ...], ...]:
+    """Each factor to absorb, as the variables that are crossed to make it."""
+    expander = _Expander(())
+    terms = [] if "." in names_in(node) else expander.expand(node, adding=True)
+    if not terms or not expander.intercept:
+        raise FormulaError(f"after |, name the factors to absorb, not {deparse(node)}")
+    nodes, finest = tuple(expander.variables), [x for x in terms if not any(x < y for y in terms)]
+    return tuple(tuple(nodes[k] for k in sorted(term)) for term in finest)
+
+
 @lru_cache(maxsize=256)
-def expand(text: str, columns: tuple[str, ...] = ()) -> Formula:
+def expand(text: str, columns: tuple[str, ...] = (), may_absorb: bool = False) -> Formula:
     """Read a formula. ``.`` stands for the ``columns`` that are not on its left."""
     left, right = parse_formula(text)
     several = left is not None and left.kind == "call" and left.text == "cbind"
     responses = () if left is None else left.args if several else (left,)
     given = left.labels if left is not None and several else ("",) * len(responses)
-    on_left = names_in(left) if left else set()
+    on_left, whole = names_in(left) if left else set(), right
+    absorbed: tuple[tuple[Node, ...], ...] = ()
+    if right.labels == ("|",):
+        if not may_absorb:
+            raise FormulaError(f"only lm can absorb factors; write those of {text!r} as terms")
+        right, after = right.args
+        absorbed, on_left = _absorbed(after), on_left | names_in(after)
     expander = _Expander(tuple(name for name in columns if name not in on_left))
     terms = sorted(expander.expand(right, adding=True), key=len)
     for response in responses:
@@ -129,16 +146,18 @@ def expand(text: str, columns: tuple[str, ...] = ()) -> Formula:
             raise FormulaError(
                 f"the response {deparse(response)} is also a term; remove it from the right"
             )
+    expander.intercept |= bool(absorbed)  # they span it
     if not terms and not expander.intercept:
         raise FormulaError(f"the formula {text!r} has neither terms nor an intercept")
     return Formula(
-        f"{deparse(left) + ' ' if left else ''}~ {deparse(right)}",
+        f"{deparse(left) + ' ' if left else ''}~ {deparse(whole)}",
         responses,
         given,
         several,
         tuple(expander.variables),
         tuple(tuple(sorted(term)) for term in terms),
         expander.intercept,
+        absorbed,
     )
 
 

@@ -41,7 +41,7 @@ _TOKEN = re.compile(
     (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?L?)
     |(?P<name>{_NAME}|`(?:[^`\\]|\\.)+`)
     |(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-    |(?P<symbol>%in%|\*\*|[<>=!]=|[-+*/^:~(),=<>]))""",
+    |(?P<symbol>%in%|\*\*|[<>=!]=|[-+*/^:~(),=<>|]))""",
     re.VERBOSE,
 )
 COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
@@ -52,7 +52,7 @@ _DEEPEST = 40
 _REMEDIES = (
     (r"\w\$[\w.]|\w\[[\[,\"']", " Name a column alone, as x in place of d$x."),
     (r"\w::", " Name a function alone, as poly in place of stats::poly."),
-    (r"\|", " Random effects and | are not supported."),
+    (r"\|", " Random effects are not supported. Absorb factors after one |, as in y ~ x | a + b."),
     (
         r"[^-+*/^:~(),=<>\w\s.]|[\w)]\s+[\w(]|\b\d+[^\W\d]",
         " Put a name with spaces or symbols in `backticks`.",
@@ -156,6 +156,8 @@ def parse_formula(text: str) -> tuple[Node | None, Node]:
     left = None if parser.token == "~" else parser.expression()
     parser.expect("~")
     right = parser.expression()
+    if parser.token == "|":
+        right = Node("chain", labels=(parser.advance(),), args=(right, parser.expression()))
     parser.expect("")
     return left, right
 

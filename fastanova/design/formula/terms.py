@@ -118,12 +118,16 @@ class Recipe(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """A model's terms. The intercept, if there is one, is column 0 and is not a term."""
+    """A model's terms. The intercept, if there is one, is column 0 and is not a term.
+
+    Where factors are ``absorbed``, the intercept stands for them, and users never see it.
+    """
 
     terms: tuple[Term, ...]
     intercept: bool
     formula: str
     recipe: Recipe | None = field(default=None, compare=False)
+    absorbed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         seen = {INTERCEPT, RESIDUALS}
@@ -155,6 +159,11 @@ class Design:
     def coef_names(self) -> tuple[str, ...]:
         names = (name for term in self.terms for name in term.column_names())
         return (*[INTERCEPT] * self.intercept, *names)
+
+    @property
+    def shown(self) -> slice:
+        """The coefficients that users see."""
+        return slice(min(1, len(self.absorbed)), None)
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:

@@ -196,7 +196,7 @@ def answer_complete(
             store(sqrt(wald.square_of(row, p)), work.vectors, _LENGTH, r)
         for t in range(asked.bounds.size - 1):
             first, count = asked.bounds[t], asked.bounds[t + 1] - asked.bounds[t]
-            if np.isnan(asked.adjusted[first, 0]):  # the test is undefined
+            if np.isnan(asked.adjusted[first, 0] + asked.rows.sizes[t]):  # it is undefined
                 continue
             _clear(work.gram, count)
             for g in range(0, clusters, _CHUNK):
@@ -352,9 +352,12 @@ def answer_own(tile: Tile, clustering: Clustering, asked: Asked, work: Work, out
             _score_cluster(clustering, asked, g, work)
         for t in range(asked.bounds.size - 1):
             first, count = asked.bounds[t], asked.bounds[t + 1] - asked.bounds[t]
+            if asked.are_estimates and np.isnan(asked.rows.sizes[t]):
+                continue
             df = occupied - 1.0
             if clustering.small_sample:
                 df = _effective_df(first, count, load(work.vectors, _VARIATION, t), work)
+            df = where((occupied > count) & (df > count - 1.0), df, np.nan)
             scatter(df, members, out.df[t])
             _clear(work.gram, count)
             add_gram(work.scores[first:], count, 0, work.every_row, clusters, work.ones, work.gram)

@@ -111,6 +111,8 @@ class Residuals:
 
 def residuals_of(rows: Rows, as_fitted: bool = False) -> Floats:
     """Each fit's residuals, or fitted values, one fit after another."""
+    if as_fitted and rows.sample.unswept:
+        return rows.unswept().values() - residuals_of(rows)
     residuals = Residuals(rows.loaded(), as_fitted)
     residuals.run(out := output(residuals.offsets[-1]))
     return out

@@ -1,7 +1,7 @@
 """Go back to a fit's original rows, after checking by checksum that they have not changed."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,14 @@ class Rows:
     def take(self, index: Ints) -> "Rows":
         chosen = index if self.chosen is None else self.chosen[index]
         return Rows(self.sample, self.stats.take(index), chosen, self.trusted, self.basis)
+
+    def unswept(self) -> "Rows":
+        """The rows as they were given. Of an absorbed fit's, only the data and means are of use."""
+        if (before := self.sample.unswept) is None:
+            return self
+        sources = self.sources
+        stats = replace(self.stats, mean=before.means[sources], checksum=before.checksums[sources])
+        return Rows(before.sample, stats, self.chosen)
 
     def loaded(self) -> "Rows":
         """Return these rows with the responses read into memory."""
@@ -188,6 +196,8 @@ class Rows:
 
     def plain_means(self) -> Floats:
         """Each response's mean over the rows that it uses, whatever their weights."""
+        if self.sample.unswept:
+            return self.unswept().plain_means()
         if not self.sample.weighted:
             return self.stats.mean
         if not self.sample.in_memory:

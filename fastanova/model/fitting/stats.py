@@ -27,7 +27,8 @@ class Stats:
     squared, to avoid overflow. For an exact fit it is the level below which an effect is rounding.
 
     ``refined`` has the coefficients of the responses that were fitted in extra precision.
-    ``variances`` is None for a classical fit.
+    ``variances`` is None for a classical fit. ``absorbed_df``, which may have one entry for all, is
+    the rank that absorbed factors add to the intercept.
     """
 
     n: Slots
@@ -39,6 +40,7 @@ class Stats:
     checksum: NDArray[np.uint32] = field(default_factory=lambda: np.zeros(0, dtype=np.uint32))
     refined: ForSome = NO_ROWS
     variances: Meat | FromRows | Moderation | None = None
+    absorbed_df: Slots = field(default_factory=lambda: np.zeros(1, dtype=np.int32))
 
     @property
     def count(self) -> int:
@@ -62,7 +64,7 @@ class Stats:
 
     @cached_property
     def df_resid(self) -> Ints:
-        return self.n - self.rank
+        return np.maximum(self.n - self.rank - self.absorbed_df, 0)
 
     @property
     def short_of_rank(self) -> Ints:
@@ -130,7 +132,15 @@ class Stats:
             self.checksum[index] if self.checksum.size else self.checksum,
             self.refined.take(index),
             self.variances and self.variances.take(index),
+            pick(self.absorbed_df, index),
         )
+
+
+def _joined(parts: Sequence[Slots], counts: Sequence[int]) -> Slots:
+    """Join arrays that may each have one entry for all."""
+    if all(part.size == 1 and part[0] == parts[0][0] for part in parts):
+        return parts[0]
+    return np.concatenate([np.broadcast_to(*pair) for pair in zip(parts, counts, strict=True)])
 
 
 def concatenate(parts: Sequence[Stats]) -> Stats:
@@ -138,10 +148,9 @@ def concatenate(parts: Sequence[Stats]) -> Stats:
     if len(parts) == 1:
         return parts[0]
     counts, first = [part.count for part in parts], parts[0]
-    same_n = all(part.n.size == 1 and part.n[0] == first.n[0] for part in parts)
     variances: list[Any] = [part.variances for part in parts]
     return Stats(
-        first.n if same_n else np.concatenate([np.broadcast_to(x.n, x.count) for x in parts]),
+        _joined([part.n for part in parts], counts),
         np.concatenate([part.mean for part in parts]),
         np.concatenate([part.effects for part in parts], axis=1),
         np.concatenate([part.resid_norm for part in parts]),
@@ -150,4 +159,5 @@ def concatenate(parts: Sequence[Stats]) -> Stats:
         np.concatenate([part.checksum for part in parts]),
         ForSome.join([part.refined for part in parts], counts),
         first.variances and first.variances.join(variances, counts),
+        _joined([part.absorbed_df for part in parts], counts),
     )

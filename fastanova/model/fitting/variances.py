@@ -100,16 +100,20 @@ POWERS = {"robust": 0.5, "CR0": 0.0, "CR1": 0.0, "CR2": 0.5, "CR3": 1.0}
 class FromRows:
     """A sandwich of which nothing is stored: each test goes back to the ``sample``'s rows.
 
-    Response j is its problem ``chosen[j]``, or j. ``name`` is one of `POWERS`.
+    Response j is its problem ``chosen[j]``, or j. ``name`` is one of `POWERS`, or with absorbed
+    factors HC0 to HC3. ``dummies`` are the absorbed factors whose leverages count. A fallback
+    stands in for "robust" where those are too many.
     """
 
     name: str
     sample: Sample
     chosen: Ints | None = None
+    dummies: tuple[str, ...] = ()
+    is_fallback: bool = False
 
     @property
     def power(self) -> float:
-        return POWERS[self.name]
+        return POWERS[self.name.replace("HC", "CR")]
 
     @property
     def small_sample(self) -> bool:
@@ -127,4 +131,9 @@ class FromRows:
         return replace(parts[0], chosen=np.concatenate(chosen))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FromRows, (self.name, *self.sample.portable(self.chosen))
+        return FromRows, (
+            self.name,
+            *self.sample.portable(self.chosen),
+            self.dummies,
+            self.is_fallback,
+        )

@@ -21,6 +21,7 @@ from fastanova.model.inference.ftests import quiet
 from fastanova.runtime.cancelling import raise_if_cancelled
 
 _CELLS_AT_ONCE = 1 << 22
+_HEAVY = 100.0  # the squared length of a cluster's adjusted directions, which were at most 1
 
 
 def run_bounds(*keys: NDArray[Any]) -> Ints:
@@ -67,16 +68,30 @@ def _variation_by_leaks(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
     small = bases * count * basis.shape[1] * edges.size < 8 * _CELLS_AT_ONCE
     leaks = cache(find_leaks) if small else find_leaks
     total, traces = np.zeros(bases), np.zeros((2, bases, edges.size - 1))
+    heavy = np.flatnonzero(
+        (by_cluster(np.square(adjusted).sum(axis=1), edges) > _HEAVY).any(axis=0)
+    )
+    light = np.ones(edges.size - 1)
+    light[heavy] = 0.0
+    # Each heavy cluster is paired with every other directly, since sums over all would cancel.
+    times = (1 + light) * (heavy[:, None] != np.arange(light.size))
     for s in range(count):
         raise_if_cancelled()
         first = leaks(s)
         for t in range(s + 1):
             second = first if t == s else leaks(t)
-            across, leaked = first @ second.mT, (first * second).sum(axis=1)
+            across, leaked = (
+                (first * light if heavy.size else first) @ second.mT,
+                (first * second).sum(axis=1),
+            )
             kept = by_cluster(adjusted[:, s] * adjusted[:, t], edges) - leaked
             part = (across * (across + across.mT)).sum(axis=(1, 2))
-            total += (part + (kept * kept - leaked * leaked).sum(axis=1)) * (2 - (s == t))
-        traces += kept, leaked
+            if heavy.size:
+                a, b = first[:, :, heavy].mT, second[:, :, heavy].mT
+                pairs = (a @ first) * (b @ second) + (a @ second) * (b @ first)
+                part += (pairs * times).sum(axis=(1, 2))
+            total += (part + (kept * kept - light * leaked * leaked).sum(axis=1)) * (2 - (s == t))
+        traces += kept, leaked * light
     variation: Floats = total + (traces[0] ** 2 - traces[1] ** 2).sum(axis=1)
     return variation
 
@@ -108,5 +123,5 @@ def effective_df(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
         variation = _variation_by_pairs(basis, adjusted)
     else:
         variation = _variation_by_leaks(basis, adjusted, edges)
-    with quiet():  # the sums cancel where one leverage is all but 1
-        return np.clip(q * (q + 1) / variation, 1.0, edges.size - 1.0)
+    with quiet():
+        return q * (q + 1) / np.where(variation > 0, variation, np.nan)

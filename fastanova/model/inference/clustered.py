@@ -4,7 +4,7 @@ Kernels take the responses of a shared design. The rest, and any that the kernel
 again in extra precision, each in an orthonormal basis of its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -15,10 +15,16 @@ from fastanova.kernels.inference import clusters as kernels
 from fastanova.kernels.inference import hypothesis
 from fastanova.kernels.inference.clusters import Answers, Asked, Clustering
 from fastanova.kernels.inference.hypothesis import Directions, Hypotheses
-from fastanova.kernels.linalg.tolerances import EPSILON, EXACT_BELOW, UNIT_LEVERAGE_SLACK
+from fastanova.kernels.linalg.tolerances import (
+    EPSILON,
+    EXACT_BELOW,
+    LOST_PIVOT,
+    UNIT_LEVERAGE_SLACK,
+)
 from fastanova.kernels.rows.orthonormal_fits import Fitted
 from fastanova.kernels.simd.arrays import Flags, Floats, Ints
 from fastanova.kernels.simd.views import view_of
+from fastanova.model.fitting.absorbing import basis_of_dummies
 from fastanova.model.fitting.factoring import Factored
 from fastanova.model.fitting.residuals import Residuals
 from fastanova.model.fitting.rows import Rows
@@ -69,6 +75,7 @@ def _adjusted_tests(
     edges: Ints,
     rows: Floats,
     owners: Ints,
+    dummies: Callable[[], Floats],
 ) -> Iterator[Adjusted]:
     """``rows`` (bases, directions, p + 2) count for the tests ``owners``."""
     p = basis.shape[1]
@@ -76,8 +83,12 @@ def _adjusted_tests(
         lengths = np.linalg.norm(rows[:, :, :p], axis=2)
         rows = rows / np.where(lengths > 0, lengths, 1.0)[:, :, None]
     directions = np.nan_to_num(rows[:, :, :p]) @ basis
-    adjusted, unseen = adjust(basis, one_minus_leverage, directions, edges, kind.power)
     clusters = np.count_nonzero(by_cluster(np.any(basis, axis=1), edges), axis=1)
+    if kind.dummies:
+        basis = np.concatenate([basis, dummies()], axis=1)
+        left = one_minus_leverage - np.square(basis[:, p:]).sum(axis=1)
+        one_minus_leverage = left * (left > LOST_PIVOT)
+    adjusted, unseen = adjust(basis, one_minus_leverage, directions, edges, kind.power)
     for test in np.unique(owners[owners >= 0]):
         counts = np.count_nonzero(owners == test, axis=1)
         for q in np.unique(counts[counts > 0]):
@@ -110,7 +121,7 @@ def in_cluster_order(part: Part, kind: FromRows) -> tuple[Part, Ints]:
 
 
 def tests_in_own_bases(
-    kind: FromRows, question: Question, fitted: Fitted, edges: Ints
+    kind: FromRows, question: Question, part: Part, fitted: Fitted, edges: Ints
 ) -> Iterator[tuple[Adjusted, Ints, Ints, Floats]]:
     """Each test, the responses that have its bases, which base each has, and their values."""
     bases, hypotheses, results = fitted.bases, question.hypotheses, fitted.results
@@ -124,7 +135,8 @@ def tests_in_own_bases(
     owners = _owners(question, found.owners)
     asked = slice(1 + np.flatnonzero((owners >= 0).any(axis=0)).max(initial=-1))
     given = bases.vectors[:, :p, :rows], bases.one_minus_leverage[:, :rows], edges
-    for test in _adjusted_tests(kind, *given, found.values[:, asked], owners[:, asked]):
+    dummies = partial(basis_of_dummies, kind, part.rows, bases.roots[:, :rows])
+    for test in _adjusted_tests(kind, *given, found.values[:, asked], owners[:, asked], dummies):
         members = np.flatnonzero(np.isin(fitted.slots, test.bases))
         which = np.searchsorted(test.bases, fitted.slots[members])
         if question.are_estimates:
@@ -142,7 +154,7 @@ def _answer_precisely(kind: FromRows, question: Question, rows: Rows) -> Floats:
 
     def answer(part: Part, edges: Ints, start: int, stop: int) -> None:
         fitted, n = part.fitted(slice(start, stop)), part.rows.size
-        for test, members, which, values in tests_in_own_bases(kind, question, fitted, edges):
+        for test, members, which, values in tests_in_own_bases(kind, question, part, fitted, edges):
             adjusted = np.nan_to_num(test.adjusted)[which]
             scores = by_cluster(adjusted * fitted.residuals[members, None, :n], edges)
             axes, roots, _ = np.linalg.svd(scores, full_matrices=False)
@@ -184,7 +196,13 @@ class SharedDesign:
         given = (basis[:, :p].T * roots)[None], (left * (left > UNIT_LEVERAGE_SLACK))[None], edges
         owners = _owners(question, shared.owners)
         tests = list(
-            _adjusted_tests(kind, *given, shared.values[None, : owners.size], owners[None])
+            _adjusted_tests(
+                kind,
+                *given,
+                shared.values[None, : owners.size],
+                owners[None],
+                partial(basis_of_dummies, kind, order, roots[None]),
+            )
         )
         self.tests = np.array([test.test for test in tests], dtype=np.int64)
         self.df = np.array([test.df for test in tests]).reshape(-1, 1)
@@ -234,12 +252,11 @@ def _warn_of_undefined(kind: FromRows, question: Question, stats: Stats, unseen:
     unseen[stats.flagged[stats.status[stats.flagged] & ~np.uint8(ALIASED) != 0]] = False
     if count := np.count_nonzero(unseen):
         unit = "row" if kind.sample.clusters is None else "cluster"
-        too_many = f", or have more df than the {unit}s can show" * (not question.are_estimates)
         warn(
-            f"some robust {'standard errors' if question.are_estimates else 'tests'} are NaN"
-            f"{f' for {count:,} of {stats.count:,} responses' * (stats.count > 1)}. They rest on a "
-            f"{unit} that the model fits exactly, such as a level's only {unit}, whose variance no "
-            f"residual shows{too_many}."
+            f"some robust {'estimates have no test' if question.are_estimates else 'tests are NaN'}"
+            f"{f' for {count:,} of {stats.count:,} responses' * (stats.count > 1)}. No residuals "
+            f"show their variance: they rest on a level's only {unit}, or on rows that the model "
+            f"fits exactly{f', or need more {unit}s for their df' * (not question.are_estimates)}."
         )
 
 
@@ -272,10 +289,13 @@ def answer(
         values[:, doubtful], own_df = _answer_precisely(kind, question, rows.take(doubtful))
         if df.shape[1] == count:
             df[:, doubtful] = own_df
-    if (unseen := np.isnan(df)).any():
-        _warn_of_undefined(kind, question, stats, np.full(count, (unseen & asked).any(axis=0)))
-    if kind.name == "CR1":
+    if kind.sample.absorbed and question.hypotheses is hypothesis.COEFFICIENTS:
+        asked = asked & (np.arange(question.size) > 0)[:, None]  # the intercept is not shown
+    with quiet():
+        defined = values > 0 if question.are_estimates else values + df >= 0
+    _warn_of_undefined(kind, question, stats, np.count_nonzero(asked & ~defined, axis=0) > 0)
+    if kind.name in ("HC1", "CR1"):
         with quiet():
             multiple = (df + 1) / df * (stats.n - 1) / stats.df_resid
         values *= np.sqrt(multiple) if question.are_estimates else 1 / multiple
-    return df
+    return 0 * df + stats.df_resid if kind.name.startswith("HC") else df

@@ -44,7 +44,7 @@ def names_a_term(design: Design, text: Any) -> bool:
 
 
 def _read_matrix(design: Design, matrix: Any, rhs: Any) -> Floats:
-    names = list(design.coef_names)
+    names = list(design.coef_names[design.shown])
     one_row = len(getattr(matrix, "shape", ())) == 1
     require_same_rows(L=None if one_row else matrix, rhs=rhs)
     labels = labels_of(matrix, 0 if one_row else 1)
@@ -65,7 +65,8 @@ def _read_matrix(design: Design, matrix: Any, rhs: Any) -> Floats:
     values, sides = np.atleast_2d(values), as_numbers(rhs, "rhs")[0].ravel()
     if sides.size not in (1, len(values)):
         raise ValueError(f"rhs has {sides.size} values, but the hypothesis has {len(values)} rows")
-    return np.column_stack([values, np.broadcast_to(sides, len(values))]).astype(np.float64)
+    hidden = np.zeros((len(values), design.shown.start))
+    return np.column_stack([hidden, values, np.broadcast_to(sides, len(values))]).astype(np.float64)
 
 
 def _independent(rows: Floats) -> Floats:
@@ -97,7 +98,9 @@ def read_hypothesis(fit: FitState, hypothesis: Any, rhs: Any) -> tuple[str, Floa
         rows = read_equations(design, name)
         if np.any(rhs) and ("=" in name or rows[:, -1].any()):
             raise ValueError("give the right side once: in the equations, or as rhs=")
-        rows = _read_matrix(design, rows[:, :-1], rhs if np.any(rhs) else rows[:, -1])
+        rows = _read_matrix(
+            design, rows[:, design.shown.start : -1], rhs if np.any(rhs) else rows[:, -1]
+        )
     else:
         rows = _read_matrix(design, hypothesis, rhs)
     rows = _independent(rows)

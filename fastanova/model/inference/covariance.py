@@ -244,11 +244,13 @@ class SandwichFromRows(Sandwich):
         known = ~np.isnan(estimate)
         df = clustered.answer(stats, question, shared, spread, known)
         spread[~known] = np.nan
+        df[~(known if df.shape == known.shape else known.any(axis=1))] = np.nan
         return df
 
     def tests(self, stats: Stats, sums: Sums) -> FTests:
         """With effective df, this is the approximate Hotelling test."""
-        assert sums.effective_df is not None
+        if sums.effective_df is None:  # there is no term
+            return super().tests(stats, sums)
         assert isinstance(stats.variances, FromRows)
         ratio = np.divide(sums.values, sums.effective_df, out=sums.values)
         ratio[:, stats.having(self.untestable_flags | PERFECT_FIT)] = np.nan

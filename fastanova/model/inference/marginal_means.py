@@ -42,7 +42,7 @@ def sources_of(design: Design, variable: Variable) -> set[str]:
 
 def numeric_columns(fit: FitState) -> dict[str, Floats]:
     """The numeric columns of the data that the model uses, on the rows of the fit's sample."""
-    design, sample = fit.design, fit.rows.sample
+    design, sample = fit.design, fit.rows.unswept().sample
     x = sample.x[: sample.bounds[-1], fit.rows.sources[0] if sample.layout == "stacked" else 0]
     plain = {
         term.name: x[:, start - design.intercept]

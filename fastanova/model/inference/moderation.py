@@ -51,7 +51,7 @@ def moderated(fit: FitState, trend: bool) -> FitState:
 
     stats = fit.stats
     if stats.is_robust:
-        raise ValueError(f"moderate needs a classical fit, and this one is robust ({fit.cov})")
+        raise ValueError(f"moderate needs a classical fit, not a robust one (cov={fit.cov!r})")
     informs = stats.status & (CONSTANT | PERFECT_FIT | NON_FINITE | NO_RESIDUAL_DF) == 0
     if (count := np.count_nonzero(informs)) < 2:
         raise ValueError(f"moderate needs many responses with a residual variance, not {count}")

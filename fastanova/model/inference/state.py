@@ -44,6 +44,19 @@ class FitState:
             )
         return self.source
 
+    def with_dummies(self, what: str) -> "FitState":
+        """This fit, for something that needs the effects or leverages of all its factors."""
+        if absorbed := self.design.absorbed:
+            raise ValueError(
+                f"{what} needs a fit that absorbs no factor. Write {' and '.join(absorbed)} among "
+                "the terms, in place of after |."
+            )
+        return self
+
+    @property
+    def mean(self) -> Floats:
+        return self.source.unswept().stats.mean if self.source else self.stats.mean
+
     @property
     def count(self) -> int:
         return self.axis.count
@@ -90,6 +103,11 @@ class FitState:
         """Each term, by the sums of squares of type ``kind``."""
         given = self.stats, self.design, self.source, kind
         return Tested(self.stats, partial(sums_of_squares.every_term, *given))
+
+    @property
+    def whole_rank(self) -> Ints:
+        """The rank of the design with any absorbed factors."""
+        return self.stats.rank + self.stats.absorbed_df
 
     @property
     def df_model(self) -> Ints:

@@ -39,7 +39,7 @@ class TestState(NamedTuple):
             term,
             tests.row(0) if tests.df_resid.ndim == 2 else tests,
             fit.axis,
-            fit.stats.mean,
+            fit.mean,
             fit.stats.status,
             **more,
         )

@@ -153,7 +153,7 @@ def compare(*fits: Fit) -> Comparison:
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise TypeError("compare takes two or more fits, as in compare(small, large)")
-    states = [fit.state for fit in fits]
+    states = [fit.state.with_dummies("compare") for fit in fits]
     if any(fit.stats.is_robust for fit in states):
         raise ValueError(
             "compare is a classical test; for a robust one use the larger fit's test(term)"

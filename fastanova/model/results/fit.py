@@ -12,7 +12,7 @@ from fastanova.model.checks.influence import Influence, influence_in_rows
 from fastanova.model.checks.lack_of_fit import against_pure_error
 from fastanova.model.fitting.residuals import residuals_of
 from fastanova.model.fitting.status import Status
-from fastanova.model.fitting.variances import Moderation
+from fastanova.model.fitting.variances import FromRows, Moderation
 from fastanova.model.inference import (
     contrasts,
     criteria,
@@ -59,6 +59,9 @@ class Fit(Displayed):
     def _public(self, values: NDArray[Any]) -> Any:
         return self.state.axis.public(values)
 
+    def _by_coefficient(self, values: NDArray[Any]) -> Any:
+        return self._public(values[self.state.design.shown])
+
     @cached_property
     def _tested_coefficients(self) -> Coefficients:
         return term_tests.coefficients(self.state)
@@ -66,33 +69,33 @@ class Fit(Displayed):
     @property
     def coef_names(self) -> list[str]:
         """The coefficients' names, as R gives them."""
-        return list(self.state.design.coef_names)
+        return list(self.state.design.coef_names[self.state.design.shown])
 
     @property
     def coef(self) -> Any:
         """The estimated coefficients; NaN for one that the data cannot determine."""
-        return self._public(self.state.coefficients.estimate)
+        return self._by_coefficient(self.state.coefficients.estimate)
 
     @property
     def se(self) -> Any:
         """The coefficients' standard errors, from the estimator named by `cov`."""
-        return self._public(self.state.coefficients.se)
+        return self._by_coefficient(self.state.coefficients.se)
 
     @property
     def t(self) -> Any:
         """The t statistics: each coefficient divided by its standard error."""
-        return self._public(self.state.coefficients.t)
+        return self._by_coefficient(self.state.coefficients.t)
 
     @property
     def p(self) -> Any:
         """The two-sided p-values of `t`."""
-        return self._public(self._tested_coefficients.tests.p)
+        return self._by_coefficient(self._tested_coefficients.tests.p)
 
     @property
     def coef_df(self) -> Any:
         """The degrees of freedom of each coefficient's t test and interval."""
         found = self.state.coefficients
-        return self._public(np.broadcast_to(found.df, found.estimate.shape))
+        return self._by_coefficient(np.broadcast_to(found.df, found.estimate.shape))
 
     def confint(self, level: float = 0.95) -> tuple[Any, Any]:
         """Return the coefficients' ``(low, high)`` confidence limits, each shaped like `coef`.
@@ -105,7 +108,7 @@ class Fit(Displayed):
                [ 0.55,  1.2 ]])
         """
         low, high = self._tested_coefficients.interval(level)
-        return self._public(low), self._public(high)
+        return self._by_coefficient(low), self._by_coefficient(high)
 
     @property
     def responses(self) -> Any:
@@ -182,13 +185,13 @@ class Fit(Displayed):
     @property
     def aic(self) -> Any:
         """Akaike's criterion. As in R, the variance counts as a parameter."""
-        return self._public(criteria.aic(self.state.loglik, self.state.stats.rank))
+        return self._public(criteria.aic(self.state.loglik, self.state.whole_rank))
 
     @property
     def bic(self) -> Any:
         """Schwarz's criterion. As in R, the variance counts as a parameter."""
         return self._public(
-            criteria.bic(self.state.loglik, self.state.stats.rank, self.state.stats.n)
+            criteria.bic(self.state.loglik, self.state.whole_rank, self.state.stats.n)
         )
 
     @property
@@ -273,7 +276,7 @@ class Fit(Displayed):
         >>> float(fit.lack_of_fit().p.round(3))
         0.003
         """
-        return Test(against_pure_error(self.state))
+        return Test(against_pure_error(self.state.with_dummies("lack_of_fit")))
 
     def predict(
         self, new: Any, interval: str | None = None, level: float = 0.95, *, weights: Any = None
@@ -300,7 +303,7 @@ class Fit(Displayed):
         >>> fit.predict({"g": ["a", "c"]}).round(2)
         array([1.5, 8. ])
         """
-        return prediction.predict(self.state, new, interval, level, weights)
+        return prediction.predict(self.state.with_dummies("predict"), new, interval, level, weights)
 
     def influence(self) -> Influence:
         """Return an `Influence`: each row's leverage, scaled residuals and Cook's distance.
@@ -313,7 +316,9 @@ class Fit(Displayed):
         >>> fit.influence().cooks_distance.round(2)
         array([0.35, 0.1 , 0.06, 0.47, 1.12])
         """
-        return Influence._make(map(self._arranged, influence_in_rows(self.state.rows)))
+        return Influence._make(
+            map(self._arranged, influence_in_rows(self.state.with_dummies("influence").rows))
+        )
 
     def diagnostics(self) -> "pd.DataFrame":
         """Check the model's assumptions, and return a DataFrame with a row for each response.
@@ -327,7 +332,7 @@ class Fit(Displayed):
         >>> bool(fa.ols(x, np.exp(x / 5)).diagnostics().reset_p[0] < 0.001)
         True
         """
-        return diagnostics.tests(self.state)
+        return diagnostics.tests(self.state.with_dummies("diagnostics"))
 
     def plot(self, kind: str = "fit", ax: Any = None, **options: Any) -> Any:
         """Draw one response's fit, and return the axes.
@@ -351,7 +356,7 @@ class Fit(Displayed):
         >>> fit.plot("observed").get_xlabel()
         'fitted value'
         """
-        return pictures.plot(self.state, kind, ax, options)
+        return pictures.plot(self.state.with_dummies("plot"), kind, ax, options)
 
     def _by_row(self, as_fitted: bool) -> Floats:
         return self._arranged(residuals_of(self.state.rows, as_fitted))
@@ -425,7 +430,8 @@ class Fit(Displayed):
             columns["df"] = found.df
         if level is not None:
             columns["conf_low"], columns["conf_high"] = found.interval(level)
-        return long_frame(self.state.axis.labels, self.state.design.coef_names, columns)
+        columns = {name: values[self.state.design.shown] for name, values in columns.items()}
+        return long_frame(self.state.axis.labels, self.coef_names, columns)
 
     def glance(self) -> "pd.DataFrame":
         """Return a DataFrame with each response's measures of fit and overall F test.
@@ -450,6 +456,8 @@ class Fit(Displayed):
             "adj_r2",
         )
         columns = {name: getattr(self, name) for name in before}
+        if isinstance(self.state.stats.variances, FromRows):
+            columns["df_denominator"] = self.overall.df_resid
         columns |= {
             "statistic": self.overall.F,
             "p_value": self.overall.p,

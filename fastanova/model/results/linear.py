@@ -5,9 +5,11 @@ from typing import Any
 
 from fastanova.design.arguments import as_flag
 from fastanova.design.data import gate
+from fastanova.model.fitting.absorbing import fit_absorbed
 from fastanova.model.fitting.distributed import fit_anywhere
 from fastanova.model.fitting.rows import Rows
 from fastanova.model.fitting.status import warn_of
+from fastanova.model.fitting.variances import FromRows
 from fastanova.model.inference.axis import Axis
 from fastanova.model.inference.cautions import lone_row_note
 from fastanova.model.inference.moderation import moderated
@@ -16,10 +18,15 @@ from fastanova.model.results.fit import Fit, state_of
 
 
 def _fit(request: gate.Request, cov: str) -> Fit:
-    stats = fit_anywhere(request.sample, cov)
+    if request.sample.absorbed:
+        rows = fit_absorbed(request.sample, cov)
+    else:
+        rows = Rows(request.sample, fit_anywhere(request.sample, cov))
+    stats = rows.stats
+    cov = stats.variances.name if isinstance(stats.variances, FromRows) else cov
     warn_of(stats.status, lone_row_note(stats))
     axis = Axis(stats.count, request.labels, request.single)
-    return Fit(FitState(request.design, stats, axis, Rows(request.sample, stats), cov))
+    return Fit(FitState(request.design, stats, axis, rows, cov))
 
 
 def lm(
@@ -39,6 +46,8 @@ def lm(
     ----------
     formula
         R's syntax, such as ``"y ~ x + g"``, ``"cbind(a, b) ~ x"``, or ``"~ x + g"`` with ``y``.
+        Factors after ``|``, as in ``"y ~ x | subject + year"``, are absorbed: the model is adjusted
+        for them, at no cost for their levels, and has no coefficients or tests of them.
     data
         A pandas, Polars or Arrow table, or a dict of columns.
     y

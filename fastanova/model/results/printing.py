@@ -60,14 +60,18 @@ def _status_note(status: NDArray[np.uint8]) -> list[str]:
 
 
 def _robust_note(kind: FromRows) -> str:
+    why = ", as the absorbed levels are too many for their leverages" * kind.is_fallback
     if (clusters := kind.sample.clusters) is None:
-        return "Standard errors and F tests are robust (HC2), with effective df."
+        method = "HC2, with effective df" if kind.small_sample else kind.name
+        return f"Standard errors and F tests are robust ({method}{why})."
     method = "CR2, with effective df" if kind.small_sample else f"{kind.name}, with clusters - 1 df"
-    return f"Standard errors and F tests are clustered by {clusters.name} ({method})."
+    return f"Standard errors and F tests are clustered by {clusters.name} ({method}{why})."
 
 
 def _notes(fit: FitState) -> list[str]:
     notes = []
+    if absorbed := fit.design.absorbed:
+        notes.append(f"Adjusted for {_listed(absorbed)} (absorbed); R-squared is of what is left.")
     if isinstance(kind := fit.stats.variances, FromRows):
         notes.append(_robust_note(kind))
     elif fit.cov != "classical":
@@ -120,8 +124,11 @@ def summary(fit: FitState) -> Document:
     return layouts.r_summary(
         _call(fit),
         residuals,
-        fit.design.coef_names,
-        [values[:, 0] for values in (found.estimate, found.se, found.t, found.tests.p, *own_df)],
+        fit.design.coef_names[fit.design.shown],
+        [
+            values[fit.design.shown, 0]
+            for values in (found.estimate, found.se, found.t, found.tests.p, *own_df)
+        ],
         layouts.Goodness(
             fit.sigma[0],
             *map(
@@ -143,8 +150,9 @@ def summary(fit: FitState) -> Document:
 
 
 def coefficients(fit: FitState) -> Document:
+    names, estimate = fit.design.coef_names, fit.coefficients.estimate[:, 0]
     return layouts.r_coefficients(
-        _call(fit), fit.design.coef_names, fit.coefficients.estimate[:, 0], _notes(fit)
+        _call(fit), names[fit.design.shown], estimate[fit.design.shown], _notes(fit)
     )
 
 
@@ -163,8 +171,9 @@ def overview(fit: FitState) -> Document:
         "R-squared": shown.r2,
         "sigma^2": shown.sigma2,
     }
+    first = slice(fit.design.shown.start, layouts.MOST_ROWS)
     measures |= dict(
-        zip(fit.design.coef_names[: layouts.MOST_ROWS], shown.coefficients.estimate, strict=False)
+        zip(fit.design.coef_names[first], shown.coefficients.estimate[first], strict=True)
     )
     heading = [f"{fit.count:,} fits of {formula_of(fit)}"]
     if step > 1:

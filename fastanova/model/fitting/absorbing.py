@@ -1,0 +1,186 @@
+"""Fit a sample whose formula absorbs factors: sweep them out, and fit what is left.
+
+The fit keeps the swept copy as its rows. Its intercept stands for the absorbed effects, and is not
+shown. If any response has its own gaps or weights, each has its own swept design.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanova.design.data.responses import refuse_weights
+from fastanova.design.data.sample import Grouping, Sample, Unswept
+from fastanova.kernels.fit import absorbed as kernels
+from fastanova.kernels.fit.results import NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
+from fastanova.kernels.linalg.tolerances import LOST_PIVOT
+from fastanova.kernels.simd.arrays import Floats, Slots
+from fastanova.kernels.simd.lanes import LANES
+from fastanova.kernels.simd.views import view_of
+from fastanova.model.fitting.factoring import Factored
+from fastanova.model.fitting.routes import fit_sample, require_cov
+from fastanova.model.fitting.rows import Rows, checksums
+from fastanova.model.fitting.variances import FromRows
+from fastanova.runtime.memory import output, require_memory
+from fastanova.runtime.tiles import by_cost, map_tiles
+
+# A sandwich forms the dummies whose leverages it needs, up to so many, of so many cells in all.
+MOST_DUMMIES, _MOST_DUMMY_CELLS = 1000, 3e7
+_ONE = np.ones(1)
+
+
+def _levels_of(codes: Sequence[Slots]) -> kernels.Levels:
+    """The factor with most levels comes first, since its means are taken exactly."""
+    codes = sorted(codes, key=np.max, reverse=True)
+    bounds = np.cumsum([0, *(own.max() + 1 for own in codes)])
+    stacked = [np.maximum(own, 0) + int(first) for own, first in zip(codes, bounds, strict=False)]
+    return kernels.Levels(np.array(stacked, dtype=np.int32), bounds)
+
+
+def _sweep(
+    levels: kernels.Levels,
+    y: NDArray[Any],
+    row_weights: Floats,
+    own: tuple[NDArray[Any], NDArray[Any]] | None = None,
+    ranks: int = 0,
+) -> kernels.Swept:
+    """``own`` has a design and cell weights, if each column of ``y`` is to sweep its own copy.
+
+    The dummies' rank is counted for the first ``ranks`` columns.
+    """
+    (x, cell_weights), (rows, count) = own or (np.empty((len(y), 1, 0)), _ONE), y.shape
+    columns = kernels.Columns(
+        view_of(y), view_of(x), view_of(cell_weights), row_weights, own is not None
+    )
+    shape = 1 + x.shape[2], count, rows
+    require_memory(
+        8 * shape[0] * y.size,
+        f"{count:,} columns with the absorbed factors taken out",
+        "Fit the responses in several batches.",
+    )
+    counts, converged = np.empty(ranks, dtype=np.int32), np.ones(count, dtype=np.bool_)
+    out = kernels.Swept(output(*shape), np.empty(count), counts, converged)
+    map_tiles(
+        lambda start, stop, work: kernels.sweep(levels, columns, start, stop, work, out),
+        by_cost(count, shape[0] * rows * (2 + 20 * (len(levels.codes) - 1)), LANES)._replace(
+            least=1
+        ),
+        lambda: kernels.new_work(levels, columns),
+    )
+    if not converged.all():
+        raise ValueError(
+            f"the absorbed factors' effects were not found in {kernels.MOST_STEPS:,} steps, as too "
+            "few rows connect their levels. Make the smallest of them an ordinary term."
+        )
+    return out
+
+
+def _has_gaps(sample: Sample) -> bool:
+    if sample.y.dtype.kind != "f":
+        return False
+    with np.errstate(all="ignore"):
+        return bool((np.isnan(sample.y.sum(axis=1)) & (sample.row_weights > 0)).any())
+
+
+def _without_factors(sample: Sample) -> tuple[Sample, Slots, Any]:
+    """The swept sample, the rank of each response's dummies, and the columns that the batch
+    keeps."""
+    levels, weights = _levels_of([factor.codes for factor in sample.absorbed]), sample.cell_weights
+    x, y, count = sample.x[:, 0], sample.y, sample.count
+    own = weights is not None or _has_gaps(sample)
+    together = not own and 0 < count <= LANES - x.shape[1]  # one vector then takes them all
+    design = _sweep(
+        levels, np.vstack([x.T, y.T]).T if together else x, sample.row_weights, ranks=int(together)
+    )
+    columns = design.values[0, : x.shape[1]].T[:, None]
+    shared = replace(sample, x=columns)
+    if own:
+        if weights is not None and ((weights < 0).any() or np.isinf(weights).any()):
+            raise refuse_weights()
+        given = sample.x, _ONE if weights is None else weights
+        found = _sweep(levels, y, sample.row_weights, given, count)
+        swept = replace(sample, layout="stacked", x=found.values[1:].T, y=found.values[0].T)
+    elif together:
+        found = design
+        swept = replace(shared, y=design.values[0, -count:].T)
+    else:
+        found = _sweep(levels, y, sample.row_weights, ranks=min(count, 1))
+        swept = replace(shared, y=found.values[0].T)
+    before = Unswept(sample, found.means[-count:], checksums(sample, np.arange(count)))
+    estimable = Factored(shared.pooled()).estimable if own else None
+    return replace(swept, unswept=before), found.ranks, estimable
+
+
+def _across_clusters(sample: Sample) -> list[Grouping]:
+    """The absorbed factors that have a level in several clusters. The others' leverages change no
+    score, since the swept columns are orthogonal to their dummies within each cluster."""
+    if sample.clusters is None:
+        return list(sample.absorbed)
+    used = np.broadcast_to(sample.row_weights > 0, len(sample.y))
+    clusters, across = sample.clusters.codes[used], []
+    for factor in sample.absorbed:
+        codes, cluster_of = factor.codes[used], np.empty(factor.codes.max() + 1, dtype=np.int32)
+        cluster_of[codes] = clusters
+        across += [factor] * bool((cluster_of[codes] != clusters).any())
+    return across
+
+
+def _sandwich_for(sample: Sample, cov: str) -> FromRows:
+    across = _across_clusters(sample)
+    dummies = sum(int(factor.codes.max()) + 1 for factor in across)
+    if dummies <= MOST_DUMMIES and dummies * len(sample.y) <= _MOST_DUMMY_CELLS:
+        return FromRows(cov, sample, dummies=tuple(factor.name for factor in across))
+    plain = "HC1" if sample.clusters is None else "CR1"
+    if cov == "robust":
+        return FromRows(plain, sample, is_fallback=True)
+    if FromRows(cov, sample).power:
+        raise ValueError(
+            f"{cov} needs the leverages of {dummies:,} absorbed levels, which are too many. Use "
+            f"{plain}, or cluster by the largest absorbed factor."
+        )
+    return FromRows(cov, sample)
+
+
+def basis_of_dummies(kind: FromRows, rows: NDArray[Any], roots: Floats) -> Floats:
+    """What the dummies of ``kind.dummies`` add to the other absorbed factors and the intercept.
+
+    For each of the ``roots`` (bases, rows) of the weights, it is a weighted orthonormal basis.
+    """
+    codes = {factor.name: factor.codes[rows] for factor in kind.sample.absorbed}
+    across = [codes.pop(name) for name in kind.dummies]
+    dummies = np.vstack([own == np.unique(own)[:, None] for own in across])
+    levels = _levels_of([*codes.values()] or [np.zeros(rows.size, dtype=np.int32)])
+    out = np.empty((len(roots), *dummies.shape))
+    for basis, own in zip(
+        out, roots / roots.max(axis=1, keepdims=True, initial=1e-300), strict=True
+    ):
+        weights = own * own
+        swept = np.nan_to_num(_sweep(levels, dummies.T, weights).values[0])
+        with np.errstate(all="ignore"):
+            swept -= (swept @ weights / weights.sum())[:, None]
+            swept = np.nan_to_num(
+                swept * own / np.sqrt(dummies @ weights)[:, None], posinf=0, neginf=0
+            )
+        _, sizes, vectors = np.linalg.svd(swept, full_matrices=False)
+        basis[:] = 0.0
+        basis[: sizes.size] = vectors * (sizes * sizes > LOST_PIVOT)[:, None]
+    return out
+
+
+def fit_absorbed(sample: Sample, cov: str) -> Rows:
+    require_cov(cov, sample.clusters is not None)
+    if not sample.in_memory:
+        require_memory(16 * len(sample.y) * sample.count, "these responses", "Fit some at a time.")
+        sample = sample.columns(slice(None))
+    swept, ranks, estimable = _without_factors(sample)
+    stats = fit_sample(swept, "classical", estimable)
+    stats = replace(
+        stats,
+        absorbed_df=np.maximum(ranks - 1, 0),
+        variances=None if cov == "classical" else _sandwich_for(swept, cov),
+    )
+    full = np.flatnonzero((stats.df_resid <= 0) & (stats.status & NON_FINITE == 0))
+    stats.status[full] = stats.status[full] & ~np.uint8(PERFECT_FIT) | NO_RESIDUAL_DF
+    return Rows(swept, stats)
