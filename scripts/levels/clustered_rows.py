@@ -92,3 +92,12 @@ for sizes, sds in (
 ):
     add_term("unequal", '"robust", `test(term)`', *robust_groups(sizes, sds))
 add_pairs("unequal", '"robust", `tukey`', *robust_groups((5, 10, 20), (3, 2, 1)))
+
+PANEL = {"id": np.arange(36) // 3, "year": np.arange(36) % 3, "x": np.cos(np.arange(36) ** 2)}
+for method, options in (("absorbed", {}), ('absorbed, "robust"', {"cov": "robust"})):
+
+    def p_values(rng, count, options=options):
+        Y = noisy(rng, 9 * np.sin(PANEL["id"]) + PANEL["year"], count)
+        return fa.lm("~ x | id + year", PANEL, y=Y, **options).test("x").p
+
+    add_test("clusters", f"{method}, `test(term)`", "12 subjects by 3 years, both real", p_values)

@@ -16,7 +16,7 @@ import numpy as np
 from fastanova.kernels.inference import wald
 from fastanova.kernels.inference.hypothesis import Directions
 from fastanova.kernels.inference.wald import RESID_NORM, SHARED, UPDATED, Fits, apply, gather
-from fastanova.kernels.linalg.gram import add_gram, add_moments, dot, reset, scatter
+from fastanova.kernels.linalg.gram import add_gram, add_moments, dot, plus_columns, reset, scatter
 from fastanova.kernels.linalg.sandwich import mark_doubtful, wald_statistic
 from fastanova.kernels.linalg.tolerances import LOSS_LIMIT
 from fastanova.kernels.simd.arrays import Flags, Floats, Ints, padded, scratch
@@ -57,8 +57,9 @@ class Clustering(NamedTuple):
 class Asked(NamedTuple):
     """Test t is of the directions ``places[bounds[t]:bounds[t + 1]]`` among the ``rows``.
 
-    ``adjusted`` has their u for complete responses, times the weights' roots and in cluster order.
-    Estimates are tests of one direction each, and ``rows`` then ends with any later columns'.
+    ``adjusted`` has their u for complete responses, times the weights' roots and in cluster order,
+    then three rows of 0 so that they can be read in fours. Estimates are tests of one direction
+    each, and ``rows`` then ends with any later columns'.
     """
 
     rows: Directions
@@ -113,6 +114,7 @@ def new_work(fits: Fits, clustering: Clustering, asked: Asked, rows: int, own: b
     together, longest = int(np.diff(asked.bounds).max()), int(sizes.max()) * own
     clusters, most = sizes.size if own else _CHUNK, max(_CHUNK, longest, sizes.size * own)
     size = padded(together * (p if own else 1), 4)
+    block = padded(max(together, p * own), 4)
     return Work(
         wald.new_work(fits, asked.rows.owners.size, 1 + asked.rows.owners.max(), 0),
         scratch(LANES, dtype=np.int64),
@@ -122,7 +124,7 @@ def new_work(fits: Fits, clustering: Clustering, asked: Asked, rows: int, own: b
         scratch(rows * own, LANES),
         scratch(padded(p, 8), longest, LANES),
         scratch(longest, LANES),
-        scratch(padded(p, 4) * own, padded(p, 4), LANES),
+        scratch(block, block, LANES),
         scratch(count * own, p, LANES),
         scratch(count * own, p, LANES),
         scratch((count if own else together) + 4, clusters, LANES),
@@ -164,17 +166,27 @@ def _save(asked: Asked, t: int, n: int, members: Ints, work: Work, out: Answers)
     mark_doubtful(growth, members, out.doubtful)
 
 
-@inlined
-def _fill_scores(
-    clustering: Clustering, adjusted: Floats, first: int, count: int, work: Work, scores: Floats
-) -> None:
-    scale = 1.0 / load(work.lanes.scalars, RESID_NORM)
-    edges, order, residuals = clustering.edges[first:], clustering.order, work.residuals
-    for g in range(count):
-        total = splat(0.0)
-        for i in range(np.uint64(edges[g]), np.uint64(edges[g + 1])):
-            total = fma(adjusted[i], load(residuals, order[i]), total)
-        store(total * scale, scores, g)
+@helper
+def _sum_scores(clustering: Clustering, adjusted: Floats, count: int, work: Work) -> None:
+    """Fill ``block`` with the Gram matrix of the first directions' scores, four to a pass."""
+    scale, zero = 1.0 / load(work.lanes.scalars, RESID_NORM), splat(0.0)
+    edges, order, residuals, scores = (
+        clustering.edges,
+        clustering.order,
+        work.residuals,
+        work.scores,
+    )
+    _clear(work.block, count)
+    for first in range(0, edges.size - 1, _CHUNK):
+        some = min(_CHUNK, edges.size - 1 - first)
+        for a in range(0, count, 4):
+            for g in range(some):
+                sums = (zero, zero, zero, zero)
+                for i in range(edges[first + g], edges[first + g + 1]):
+                    sums = plus_columns(sums, load(residuals, order[np.uint64(i)]), adjusted, a, i)
+                for k in range(4):
+                    store(sums[k] * scale, scores, a + k, g)
+        add_gram(scores, count, 0, work.every_row, some, work.ones, work.block)
 
 
 @kernel
@@ -182,8 +194,7 @@ def answer_complete(
     tile: Tile, clustering: Clustering, asked: Asked, work: Work, out: Answers
 ) -> None:
     """For the tile's responses that have the shared basis. Their df are left to the caller."""
-    lanes, start, clusters = work.lanes, tile.start, clustering.edges.size - 1
-    p = lanes.effects.shape[0]
+    lanes, start, p = work.lanes, tile.start, work.lanes.effects.shape[0]
     while start < tile.stop:
         start, size = gather(tile.fits, SHARED, start, tile.stop, lanes)
         if size == 0:
@@ -194,18 +205,17 @@ def answer_complete(
             value = apply(row, False, False, lanes, work.vectors[_TERM])
             store(value / load(lanes.scalars, RESID_NORM), work.vectors, _VALUE, r)
             store(sqrt(wald.square_of(row, p)), work.vectors, _LENGTH, r)
+        summed = origin = 0
         for t in range(asked.bounds.size - 1):
             first, count = asked.bounds[t], asked.bounds[t + 1] - asked.bounds[t]
             if np.isnan(asked.adjusted[first, 0] + asked.rows.sizes[t]):  # it is undefined
                 continue
-            _clear(work.gram, count)
-            for g in range(0, clusters, _CHUNK):
-                some = min(_CHUNK, clusters - g)
-                for a in range(count):
-                    _fill_scores(
-                        clustering, asked.adjusted[first + a], g, some, work, work.scores[a]
-                    )
-                add_gram(work.scores, count, 0, work.every_row, some, work.ones, work.gram)
+            if first + count > summed:  # small tests share a pass
+                origin, summed = first, min(first + max(count, 4), asked.places.size)
+                _sum_scores(clustering, asked.adjusted[first:], summed - first, work)
+            for a in range(count):
+                for b in range(a + 1):
+                    store(load(work.block, first - origin + a, first - origin + b), work.gram, a, b)
             _save(asked, t, clustering.order.size, lanes.members[:size], work, out)
 
 

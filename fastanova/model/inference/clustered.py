@@ -211,7 +211,7 @@ class SharedDesign:
             shared,
             places[np.argsort(owners[places], kind="stable")],
             np.cumsum([0, *(test.rows.shape[1] for test in tests)]),
-            np.vstack([np.empty((0, order.size)), *(test.adjusted[0] * roots for test in tests)]),
+            np.vstack([*(test.adjusted[0] * roots for test in tests), np.zeros((3, order.size))]),
             question.are_estimates,
         )
 
