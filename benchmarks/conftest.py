@@ -7,7 +7,7 @@ import subprocess
 import time
 import tracemalloc
 from collections import defaultdict
-from importlib.metadata import version
+from importlib.metadata import distributions
 from statistics import geometric_mean
 from timeit import timeit
 
@@ -92,7 +92,8 @@ def normal():
 
 def machine():
     packages = ("numpy", "scipy", "numba", "statsmodels", "scikit-learn", "polars-ds", "nilearn")
-    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    installed = {x.name.replace("_", "-"): x.version for x in distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in packages if name in installed)
     return f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}"
 
 

@@ -310,10 +310,10 @@ def _decide(
     for k in range(0, ROUGH_WIDE, LANES):
         # The root of a square s moves by at most e, so s by 2 e root(s) + e².
         tested, left = load(work.products, 0, t, k), 1.0 - load(work.products, 1, t, k)
-        one_minus_leverage = fma(2.0 * own, sqrt(tested), own * own)
+        slack = fma(2.0 * own, sqrt(tested), own * own)
         least_left, most_left = left - rest * (2.0 + rest), left + rest * (2.0 + rest)
-        high = tested + one_minus_leverage
-        above = tested - one_minus_leverage > share * most_left
+        high = tested + slack
+        above = tested - slack > share * most_left
         sure = (above | (high < share * least_left)) & (high < load(work.maxima, 1, k) * least_left)
         reached |= set_bits(above & sure) << k
         unsure |= set_bits(~sure) << k
@@ -337,6 +337,15 @@ def _raise_maximum(
 
 
 @kernel
+def fill_arrangements(
+    plan: Arrangements, state: Floats, first: int, work: Work, out: Slots
+) -> None:
+    """Those from ``first`` on, as ``count_exceedances`` will draw them from the same state."""
+    for b in range(out.shape[0]):
+        arrange(plan, first + b, state, work.tails, work.left, out[b])
+
+
+@kernel
 def count_exceedances(
     fitted: Fitted,
     question: TestedColumns,
@@ -347,16 +356,18 @@ def count_exceedances(
     start: int,
     stop: int,
     maxima: Floats,
+    decided: Ints,
     work: Work,
     shares: Floats,
 ) -> None:
     """Count over arrangements ``start:stop`` after some ``skipped``, and carry on their ``maxima``.
 
     An undefined statistic counts as a tie, and is left out of the maxima. ``shares``, unless
-    empty, gets the one response's.
+    empty, gets the one response's. ``decided`` (groups of arrangements, responses, 2), unless
+    empty, stands in for ``_decide``.
     """
     responses, (width, rows) = fitted.slots.size, work.arrangements.shape
-    for origin in range(start, stop, width):
+    for group, origin in enumerate(range(start, stop, width)):
         count = min(width, stop - origin)
         every = (1 << count - 1) * 2 - 1
         for b in range(count):
@@ -368,7 +379,9 @@ def count_exceedances(
         for j in range(responses):
             reached, unsure, tolerance = 0, every, observed.tolerances[j]
             slot = fitted.slots[j]
-            if question.error > 0.0 and slot == 0:
+            if decided.size and slot == 0:
+                reached, unsure = decided[group, j, 0], decided[group, j, 1]
+            elif question.error > 0.0 and slot == 0:
                 if multiplied != j // TALL:
                     multiplied = j // TALL
                     _multiply(question, observed.rough, multiplied, work)

@@ -14,9 +14,24 @@ from fastanova.kernels.simd.arrays import Flags, Floats, Ints
 from fastanova.model.fitting.factoring import Factored
 from fastanova.model.fitting.rows import Rows
 from fastanova.runtime.caching import cached_property
-from fastanova.runtime.tiles import by_cost, map_tiles
+from fastanova.runtime.tiles import by_cost, map_ranges, map_tiles
 
 _BLOCK_CELLS = 1 << 21
+
+
+def _columns(source: NDArray[Any], columns: Ints) -> NDArray[Any]:
+    """``source[:, columns]``, each column contiguous. Threads share the wait for memory."""
+    if not (isinstance(source, np.ndarray) and columns.size):
+        return source[:, columns]
+    if source.flags.f_contiguous and (np.diff(columns) == 1).all():
+        return source[:, columns[0] : columns[-1] + 1]
+    out = np.empty((columns.size, len(source)), source.dtype)
+
+    def copy(start: int, stop: int) -> None:
+        out[start:stop] = source.T[columns[start:stop]]
+
+    map_ranges(copy, by_cost(columns.size, 3.0 * len(source)))
+    return out.T
 
 
 @dataclass(frozen=True)
@@ -61,11 +76,11 @@ class Part:
         return replace(self, **{name: getattr(self, name)[index] for name in names})
 
     def cells(self, source: NDArray[Any], members: Any) -> NDArray[Any]:
-        """A copy of ``y`` or the cell weights, for some of the responses."""
+        """``y`` or the cell weights, for some of the responses. It may be a view."""
         columns = self.columns[members]
         if 2 * self.rows.size < len(source) and isinstance(source, np.ndarray):
             return source[np.ix_(self.rows, columns)]
-        block = source[:, columns]
+        block = _columns(source, columns)
         in_order = self.rows.size == len(source) and (np.diff(self.rows) > 0).all()
         return block if in_order else block[self.rows]
 
