@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from twins import close
 
 import fastanova as fa
@@ -81,6 +82,55 @@ def test_a_sandwich(rng, cov, factors, gaps):
     same_results(*both("x + g", factors, data, y=Y, cluster=cluster, **options))
 
 
+@pytest.fixture
+def never_formed(monkeypatch):
+    """The largest factor is left sparse, however small it is."""
+    monkeypatch.setattr(absorbing, "_DUMMIES_WORTH_FORMING", -1000)
+
+
+@pytest.mark.usefixtures("never_formed")
+@pytest.mark.parametrize("gaps", [0, 0.05])
+@pytest.mark.parametrize("factors", ["a", "a + b"])
+@pytest.mark.parametrize("cluster", [None, "b", "few", "many", "nearly_a"])
+@pytest.mark.parametrize("cov", ["robust", "CR3"])
+def test_the_leverages_of_a_large_factor(rng, cov, cluster, factors, gaps):
+    data, Y = panel(rng, 3, gaps, 240)
+    data["few"], data["many"] = rng.integers(0, 9, 240), rng.integers(0, 90, 240)
+    data["nearly_a"] = np.where(rng.random(240) < 0.1, data.few, data.a)
+    cov = cov if cluster else cov.replace("CR", "HC")
+    options = {"cov": cov, "cluster": cluster, "weights": rng.lognormal(size=240)}
+    fits = both("x + g", factors, data, y=Y, **options)
+    assert fits[0].state.stats.variances.large == "a"
+    same_results(*fits)
+
+
+@pytest.mark.usefixtures("never_formed")
+@pytest.mark.parametrize("cluster", [None, "b"])
+def test_a_large_factor_beside_extreme_leverage(rng, cluster):
+    data, Y = panel(rng, 2)
+    data["lone"], data.loc[0, "x"], data.loc[1, "a"] = 1.0 * (data.index == 7), 3000, 99
+    same_results(*both("x + g", "a", data, y=Y, cov="robust", cluster=cluster), (2,))
+    fits = both("x + lone", "a", data, y=Y, cov="robust", cluster=cluster)
+    assert np.isnan(fits[0].p[1]).all()
+    same_results(*fits, (2,))
+
+
+def test_robust_pairs_are_the_paired_t_test_however_many(rng):
+    y = rng.normal(size=(30_000, 2)) * [1, 3]
+    data = {"subject": np.arange(y.size) // 2, "time": np.arange(y.size) % 2, "y": y.ravel()}
+    fit = fa.lm("y ~ time | subject", data, cov="robust")
+    assert fit.cov == "robust"
+    close([fit.p[0], fit.coef_df[0]], [stats.ttest_rel(*y.T).pvalue, len(y) - 1])
+
+
+@pytest.mark.parametrize("gaps", [0, 0.01])
+def test_hc_warns_of_few_effective_df(rng, gaps):
+    data, Y = panel(rng, 5, gaps)
+    data["rare"] = 1.0 * (data.index < 2)
+    with pytest.warns(fa.FitWarning, match="HC1 tests of rare reject too often"):
+        fa.lm("~ x + rare | a", data, y=Y, cov="HC1").anova(2)
+
+
 def test_too_many_leverages_give_way_to_cr1(rng, monkeypatch):
     data, Y = panel(rng, 1)
     monkeypatch.setattr(absorbing, "MOST_DUMMIES", 5)
@@ -89,7 +139,7 @@ def test_too_many_leverages_give_way_to_cr1(rng, monkeypatch):
     assert "absorbed levels are too many" in str(fit.anova())
     close(fit.se, both("x", "a + b", data, y=Y, cluster="a", cov="CR1")[1].se[-1:])
     assert fa.lm("~ x | a", data, y=Y, cluster="a").cov == "robust"
-    with pytest.raises(ValueError, match="leverages of 6 absorbed levels"):
+    with pytest.raises(ValueError, match="leverages of several large"):
         fa.lm("~ x | a + b", data, y=Y, cluster="a", cov="CR3")
 
 

@@ -28,6 +28,7 @@ from fastanova.runtime.tiles import by_cost, map_tiles
 
 # A sandwich forms the dummies whose leverages it needs, up to so many, of so many cells in all.
 MOST_DUMMIES, _MOST_DUMMY_CELLS = 1000, 3e7
+_DUMMIES_WORTH_FORMING = 100  # in place of one factor's sparse basis
 _ONE = np.ones(1)
 
 
@@ -127,18 +128,29 @@ def _across_clusters(sample: Sample) -> list[Grouping]:
     return across
 
 
-def _sandwich_for(sample: Sample, cov: str) -> FromRows:
-    across = _across_clusters(sample)
-    dummies = sum(int(factor.codes.max()) + 1 for factor in across)
-    if dummies <= MOST_DUMMIES and dummies * len(sample.y) <= _MOST_DUMMY_CELLS:
-        return FromRows(cov, sample, dummies=tuple(factor.name for factor in across))
+def sandwich_for(sample: Sample, cov: str) -> FromRows:
+    """Choose how the absorbed factors' leverages enter the sandwich of a swept sample."""
+    levels = {factor.name: int(factor.codes.max()) + 1 for factor in sample.absorbed}
+    across = tuple(factor.name for factor in _across_clusters(sample))
+    dummies, most = (
+        sum(map(levels.__getitem__, across)),
+        min(MOST_DUMMIES, _MOST_DUMMY_CELLS / len(sample.y)),
+    )
+    largest = max(across, key=levels.__getitem__, default="")
+    others = sum(levels.values()) - levels.get(largest, 0)
+    if others <= most and dummies > min(most, others + _DUMMIES_WORTH_FORMING):
+        return FromRows(
+            cov, sample, dummies=tuple(x for x in levels if x != largest), large=largest
+        )
+    if dummies <= most:
+        return FromRows(cov, sample, dummies=across)
     plain = "HC1" if sample.clusters is None else "CR1"
     if cov == "robust":
         return FromRows(plain, sample, is_fallback=True)
     if FromRows(cov, sample).power:
         raise ValueError(
-            f"{cov} needs the leverages of {dummies:,} absorbed levels, which are too many. Use "
-            f"{plain}, or cluster by the largest absorbed factor."
+            f"{cov} needs the leverages of several large absorbed factors. Use {plain}, or "
+            "cluster by the largest."
         )
     return FromRows(cov, sample)
 
@@ -169,6 +181,14 @@ def basis_of_dummies(kind: FromRows, rows: NDArray[Any], roots: Floats) -> Float
     return out
 
 
+def without_gaps(swept: Sample) -> Sample:
+    """The swept design that a response with no gaps or cell weights would have."""
+    assert swept.unswept is not None
+    levels, x = _levels_of([factor.codes for factor in swept.absorbed]), swept.unswept.sample.x
+    columns = _sweep(levels, x[:, 0], swept.row_weights).values[0].T[:, None]
+    return replace(swept, layout="shared", x=columns)
+
+
 def fit_absorbed(sample: Sample, cov: str) -> Rows:
     require_cov(cov, sample.clusters is not None)
     if not sample.in_memory:
@@ -179,7 +199,7 @@ def fit_absorbed(sample: Sample, cov: str) -> Rows:
     stats = replace(
         stats,
         absorbed_df=np.maximum(ranks - 1, 0),
-        variances=None if cov == "classical" else _sandwich_for(swept, cov),
+        variances=None if cov == "classical" else sandwich_for(swept, cov),
     )
     full = np.flatnonzero((stats.df_resid <= 0) & (stats.status & NON_FINITE == 0))
     stats.status[full] = stats.status[full] & ~np.uint8(PERFECT_FIT) | NO_RESIDUAL_DF

@@ -101,8 +101,9 @@ class FromRows:
     """A sandwich of which nothing is stored: each test goes back to the ``sample``'s rows.
 
     Response j is its problem ``chosen[j]``, or j. ``name`` is one of `POWERS`, or with absorbed
-    factors HC0 to HC3. ``dummies`` are the absorbed factors whose leverages count. A fallback
-    stands in for "robust" where those are too many.
+    factors HC0 to HC3. The absorbed factors whose leverages count are the ``dummies``, which are
+    formed, and the ``large`` one, which is not. A fallback stands in for "robust" where several are
+    large.
     """
 
     name: str
@@ -110,6 +111,7 @@ class FromRows:
     chosen: Ints | None = None
     dummies: tuple[str, ...] = ()
     is_fallback: bool = False
+    large: str = ""
 
     @property
     def power(self) -> float:
@@ -136,4 +138,5 @@ class FromRows:
             *self.sample.portable(self.chosen),
             self.dummies,
             self.is_fallback,
+            self.large,
         )

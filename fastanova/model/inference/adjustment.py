@@ -9,6 +9,8 @@ Arrays start with an axis of bases and end with one of rows, sorted so that clus
 ``edges[g]:edges[g + 1]``. No matrix has a cluster's size on both sides.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -20,7 +22,7 @@ from fastanova.kernels.simd.arrays import Flags, Floats, Ints
 from fastanova.model.inference.ftests import quiet
 from fastanova.runtime.cancelling import raise_if_cancelled
 
-_CELLS_AT_ONCE = 1 << 22
+CELLS_AT_ONCE = 1 << 22
 _HEAVY = 100.0  # the squared length of a cluster's adjusted directions, which were at most 1
 
 
@@ -58,15 +60,31 @@ def adjust(
     return adjusted, hidden > ROUNDING_SHARE * np.square(directions).sum(axis=2)
 
 
-def _variation_by_leaks(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
-    """A score's leak is Q_g'u_g, the part of it that fitting the model takes."""
+@dataclass(frozen=True)
+class Leaks:
+    """One direction's Q_g'u_g (bases, p, clusters): what fitting the model takes of its scores."""
+
+    values: Floats
+
+    def own(self, other: "Leaks") -> Floats:
+        """Each cluster's product with its own leak in the other direction."""
+        return (self.values * other.values).sum(axis=1)
+
+    def between(self, some: Ints, other: "Leaks") -> Floats:
+        """The products of some clusters' leaks with all of the other's."""
+        return self.values[:, :, some].mT @ other.values
+
+    def overlap(self, other: "Leaks", counted: Floats) -> Floats:
+        """The sum of (a_g'a_h)(b_g'b_h) + (a_g'b_h)(b_g'a_h) over all g and h that are counted."""
+        across = (self.values if counted.all() else self.values * counted) @ other.values.mT
+        return (across * (across + across.mT)).sum(axis=(1, 2))
+
+
+def variation_by_leaks(
+    find_leaks: Callable[[int], Leaks], cells_each: int, adjusted: Floats, edges: Ints
+) -> Floats:
     bases, count, _ = adjusted.shape
-
-    def find_leaks(s: int) -> Floats:
-        return by_cluster(basis * adjusted[:, s, None], edges)
-
-    small = bases * count * basis.shape[1] * edges.size < 8 * _CELLS_AT_ONCE
-    leaks = cache(find_leaks) if small else find_leaks
+    leaks = cache(find_leaks) if count * cells_each < 8 * CELLS_AT_ONCE else find_leaks
     total, traces = np.zeros(bases), np.zeros((2, bases, edges.size - 1))
     heavy = np.flatnonzero(
         (by_cluster(np.square(adjusted).sum(axis=1), edges) > _HEAVY).any(axis=0)
@@ -80,15 +98,11 @@ def _variation_by_leaks(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
         first = leaks(s)
         for t in range(s + 1):
             second = first if t == s else leaks(t)
-            across, leaked = (
-                (first * light if heavy.size else first) @ second.mT,
-                (first * second).sum(axis=1),
-            )
+            part, leaked = first.overlap(second, light), first.own(second)
             kept = by_cluster(adjusted[:, s] * adjusted[:, t], edges) - leaked
-            part = (across * (across + across.mT)).sum(axis=(1, 2))
             if heavy.size:
-                a, b = first[:, :, heavy].mT, second[:, :, heavy].mT
-                pairs = (a @ first) * (b @ second) + (a @ second) * (b @ first)
+                pairs = first.between(heavy, first) * second.between(heavy, second)
+                pairs += first.between(heavy, second) * second.between(heavy, first)
                 part += (pairs * times).sum(axis=(1, 2))
             total += (part + (kept * kept - light * leaked * leaked).sum(axis=1)) * (2 - (s == t))
         traces += kept, leaked * light
@@ -99,7 +113,7 @@ def _variation_by_leaks(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
 def _variation_by_pairs(basis: Floats, adjusted: Floats) -> Floats:
     """Where each row is its own cluster, C_gh is (I - H)_gh u_g u_h'."""
     bases, _, rows = adjusted.shape
-    total, step = np.zeros(bases), max(1, _CELLS_AT_ONCE // (bases * rows))
+    total, step = np.zeros(bases), max(1, CELLS_AT_ONCE // (bases * rows))
     for start in range(0, rows, step):
         raise_if_cancelled()
         some = slice(start, start + step)
@@ -110,6 +124,11 @@ def _variation_by_pairs(basis: Floats, adjusted: Floats) -> Floats:
     return total
 
 
+def df_for(q: int, variation: Floats) -> Floats:
+    with quiet():
+        return q * (q + 1) / np.where(variation > 0, variation, np.nan)
+
+
 def effective_df(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
     """The df of the Wishart matrix that varies as much as the sandwich of q orthonormal directions.
 
@@ -118,10 +137,11 @@ def effective_df(basis: Floats, adjusted: Floats, edges: Ints) -> Floats:
     That sum is of tr(C_gh)² + tr(C_gh²) over all pairs of clusters, where C_gh is the covariance of
     their scores if the errors are independent and alike.
     """
-    (_, p, rows), q = basis.shape, adjusted.shape[1]
+    (bases, p, rows), q = basis.shape, adjusted.shape[1]
     if edges.size - 1 == rows and 2 * rows * (p + q) < (p * q) ** 2:
-        variation = _variation_by_pairs(basis, adjusted)
-    else:
-        variation = _variation_by_leaks(basis, adjusted, edges)
-    with quiet():
-        return q * (q + 1) / np.where(variation > 0, variation, np.nan)
+        return df_for(q, _variation_by_pairs(basis, adjusted))
+
+    def leaks(s: int) -> Leaks:
+        return Leaks(by_cluster(basis * adjusted[:, s, None], edges))
+
+    return df_for(q, variation_by_leaks(leaks, bases * p * edges.size, adjusted, edges))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastanova.design.data.sample import Sample
+from fastanova.model.fitting.absorbing import sandwich_for, without_gaps
 from fastanova.model.fitting.factoring import Factored
 from fastanova.model.fitting.stats import Stats
 from fastanova.model.fitting.status import warn
@@ -42,6 +43,8 @@ def _typical_design(fit: FitState) -> Sample:
     sample, n = fit.rows.sample, fit.stats.n
     if sample.layout == "shared":
         return sample
+    if sample.absorbed:
+        return without_gaps(sample)
     segment, column = divmod(fit.rows.sources[np.argsort(n)[n.size // 2]], sample.y.shape[1])
     rows = slice(*sample.bounds[segment : segment + 2])
     x = sample.x[rows, column if sample.layout == "stacked" else 0, None]
@@ -54,16 +57,19 @@ def warn_if_liberal(fit: FitState, names: Sequence[str], ask: Callable[[], Quest
 
     ``names`` are those of the question's tests or estimates. An empty one is never warned of.
     """
-    if fit.stats.meat is None or fit.source is None or not fit.count or not names:
+    if not fit.cov.startswith("HC") or fit.source is None or not fit.count or not names:
         return
     sample, question = _typical_design(fit), ask()
     design = Factored(sample.pooled())
-    df_resid = np.array([design.n - np.count_nonzero(design.estimable)])
+    df_resid = np.array(
+        [design.n - np.count_nonzero(design.estimable) - np.max(fit.stats.absorbed_df)]
+    )
     if df_resid < 1 or design.orthonormal[1].min() > 1 - _HARMLESS_LEVERAGE / design.p**0.5:
         return
     find = directions.of_estimates if question.are_estimates else directions.of_terms
-    kind, shared = FromRows("robust", sample), find(design.saved, question.hypotheses)
-    found = SharedDesign(kind, design, question, shared)
+    kind = sandwich_for(sample, "robust") if sample.absorbed else FromRows("robust", sample)
+    shared = find(design.saved, question.hypotheses)
+    found = SharedDesign(replace(kind, name="robust"), design, question, shared)
     q = np.diff(found.asked.bounds)[:, None]
     sizes = upper_tail(q * critical_f(_LEVEL, q, df_resid) / found.df, q, found.df - q + 1)
     liberal = [names[k] for k in found.tests[~(sizes[:, 0] <= _MOST_SIZE)] if names[k]]

@@ -4,7 +4,7 @@ Kernels take the responses of a shared design. The rest, and any that the kernel
 again in extra precision, each in an orthonormal basis of its own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -68,27 +68,63 @@ def _kind(stats: Stats) -> FromRows:
     return stats.variances
 
 
-def _adjusted_tests(
-    kind: FromRows,
-    basis: Floats,
-    one_minus_leverage: Floats,
-    edges: Ints,
-    rows: Floats,
-    owners: Ints,
-    dummies: Callable[[], Floats],
-) -> Iterator[Adjusted]:
+class _Hat:
+    """The hat matrices of some bases (bases, p, rows), with those absorbed factors that count.
+
+    They are on the sample's rows ``order``, whose weights have the ``roots`` (bases, rows).
+    """
+
+    def __init__(
+        self,
+        kind: FromRows,
+        basis: Floats,
+        one_minus_leverage: Floats,
+        edges: Ints,
+        order: Ints,
+        roots: Floats,
+    ) -> None:
+        self.model_basis, self.edges, self._large = basis, edges, []
+        if kind.dummies:
+            dummies = basis_of_dummies(kind, order, roots)
+            basis = np.concatenate([basis, dummies], axis=1)
+            left = one_minus_leverage - np.square(dummies).sum(axis=1)
+            one_minus_leverage = left * (left > LOST_PIVOT)
+        self._basis, self._one_minus_leverage = basis, one_minus_leverage
+        if kind.large:
+            from fastanova.model.inference.large_factor import LargeFactor  # SciPy loads slowly
+
+            [codes] = (x.codes[order] for x in kind.sample.absorbed if x.name == kind.large)
+            self._large = [  # the levels span the intercept, which is the first vector
+                LargeFactor(own[1:], codes, weighting, edges)
+                for own, weighting in zip(basis, roots, strict=True)
+            ]
+
+    def adjust(self, directions: Floats, power: float) -> tuple[Floats, Flags]:
+        if not self._large:
+            return adjust(self._basis, self._one_minus_leverage, directions, self.edges, power)
+        found = [x.adjust(own, power) for x, own in zip(self._large, directions, strict=True)]
+        return np.array([x[0] for x in found]), np.array([x[1] for x in found])
+
+    def effective_df(self, bases: Ints, adjusted: Floats) -> Floats:
+        if not self._large:
+            basis = self._basis if bases.size == len(self._basis) else self._basis[bases]
+            return effective_df(basis, adjusted, self.edges)
+        return np.array(
+            [self._large[k].effective_df(x) for k, x in zip(bases, adjusted, strict=True)]
+        )
+
+
+def _adjusted_tests(kind: FromRows, hat: _Hat, rows: Floats, owners: Ints) -> Iterator[Adjusted]:
     """``rows`` (bases, directions, p + 2) count for the tests ``owners``."""
-    p = basis.shape[1]
+    basis, edges, p = hat.model_basis, hat.edges, hat.model_basis.shape[1]
     with quiet():
         lengths = np.linalg.norm(rows[:, :, :p], axis=2)
         rows = rows / np.where(lengths > 0, lengths, 1.0)[:, :, None]
     directions = np.nan_to_num(rows[:, :, :p]) @ basis
+    if kind.large:  # each direction takes long, and the intercept is never shown
+        directions[(owners < 0) | (np.square(rows[:, :, 0]) > LOST_PIVOT)] = 0.0
     clusters = np.count_nonzero(by_cluster(np.any(basis, axis=1), edges), axis=1)
-    if kind.dummies:
-        basis = np.concatenate([basis, dummies()], axis=1)
-        left = one_minus_leverage - np.square(basis[:, p:]).sum(axis=1)
-        one_minus_leverage = left * (left > LOST_PIVOT)
-    adjusted, unseen = adjust(basis, one_minus_leverage, directions, edges, kind.power)
+    adjusted, unseen = hat.adjust(directions, kind.power)
     for test in np.unique(owners[owners >= 0]):
         counts = np.count_nonzero(owners == test, axis=1)
         for q in np.unique(counts[counts > 0]):
@@ -97,7 +133,7 @@ def _adjusted_tests(
             found, df = adjusted[own], clusters[bases] - 1.0
             undefined = unseen[own].any(axis=1) | (df < q)
             if kind.small_sample and not undefined.all():
-                df = effective_df(basis if bases.size == len(basis) else basis[bases], found, edges)
+                df = hat.effective_df(bases, found)
                 undefined |= df <= q - 1
             found[undefined] = df[undefined] = np.nan
             yield Adjusted(test, bases, rows[own], lengths[own][:, 0], found, df)
@@ -135,8 +171,8 @@ def tests_in_own_bases(
     owners = _owners(question, found.owners)
     asked = slice(1 + np.flatnonzero((owners >= 0).any(axis=0)).max(initial=-1))
     given = bases.vectors[:, :p, :rows], bases.one_minus_leverage[:, :rows], edges
-    dummies = partial(basis_of_dummies, kind, part.rows, bases.roots[:, :rows])
-    for test in _adjusted_tests(kind, *given, found.values[:, asked], owners[:, asked], dummies):
+    hat = _Hat(kind, *given, part.rows, bases.roots[:, :rows])
+    for test in _adjusted_tests(kind, hat, found.values[:, asked], owners[:, asked]):
         members = np.flatnonzero(np.isin(fitted.slots, test.bases))
         which = np.searchsorted(test.bases, fitted.slots[members])
         if question.are_estimates:
@@ -195,15 +231,8 @@ class SharedDesign:
         left = one_minus_leverage[order]
         given = (basis[:, :p].T * roots)[None], (left * (left > UNIT_LEVERAGE_SLACK))[None], edges
         owners = _owners(question, shared.owners)
-        tests = list(
-            _adjusted_tests(
-                kind,
-                *given,
-                shared.values[None, : owners.size],
-                owners[None],
-                partial(basis_of_dummies, kind, order, roots[None]),
-            )
-        )
+        hat = _Hat(kind, *given, order, roots[None])
+        tests = list(_adjusted_tests(kind, hat, shared.values[None, : owners.size], owners[None]))
         self.tests = np.array([test.test for test in tests], dtype=np.int64)
         self.df = np.array([test.df for test in tests]).reshape(-1, 1)
         places = np.flatnonzero(owners >= 0)
