@@ -25,6 +25,7 @@ nav:
       - resampling.md
       - command-line.md
       - scale.md
+      - gpu.md
   - Reference:
       - reference/fitting.md
       - reference/fit.md

@@ -45,7 +45,7 @@ def has_gpu():
     try:
         with fa.config(device="cuda"):
             return True
-    except (ImportError, RuntimeError):
+    except (ImportError, OSError):
         return False
 
 

@@ -56,7 +56,7 @@ def _require_gpu() -> None:
     try:
         cuda.runtime.getDeviceCount()  # which raises where there are none
     except RuntimeError as error:
-        raise RuntimeError(
+        raise OSError(
             f'the device "cuda" needs an NVIDIA GPU and its driver, and CUDA reports: {error}'
         ) from error
 

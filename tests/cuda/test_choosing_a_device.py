@@ -3,6 +3,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastanova as fa
@@ -21,7 +22,7 @@ def test_without_a_gpu(cuda, monkeypatch):
         raise RuntimeError("cudaErrorNoDevice")
 
     monkeypatch.setattr(sys.modules["cupy"].cuda.runtime, "getDeviceCount", fail)
-    with pytest.raises(RuntimeError, match=r"needs an NVIDIA GPU.*cudaErrorNoDevice"):
+    with pytest.raises(OSError, match=r"needs an NVIDIA GPU.*cudaErrorNoDevice"):
         fa.set_config(device="cuda")
 
 
@@ -45,7 +46,19 @@ def test_the_card_comes_before_an_executor(cuda, rng):
         np.testing.assert_allclose(fa.scan(X, Y, p_threshold=1e-3).to_frame(), expected, 1e-10)
 
 
-def test_this_machine_has_a_real_card(has_gpu):
+def test_the_command(cuda, rng, run, monkeypatch):
+    for name, count in (("x", 300), ("y", 80)):
+        frame = pd.DataFrame(rng.normal(size=(30, count))).add_prefix(name).add_prefix("s", axis=0)
+        frame.to_csv(f"{name}.csv", index_label="id")
+    words = "scan", "x.csv", "y.csv", "--p-threshold", 1e-3
+    run(*words, "-o", "cpu.csv")
+    run(*words, "-o", "card.csv", "--device", "cuda")
+    pd.testing.assert_frame_equal(pd.read_csv("card.csv"), pd.read_csv("cpu.csv"), rtol=1e-10)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert "fastanova[cuda]" in run(*words, "--device", "cuda", status=1)[1]
+
+
+def test_a_real_card_was_used(has_gpu):
     if not has_gpu:
         pytest.skip("no GPU, so the tests of tests/cuda ran only on the twin of CuPy")
     with fa.config(device="cuda"):
