@@ -191,6 +191,29 @@ def test_units_do_not_matter(rng, scale):
     close(scaled.p, fa.lm("~ x | a + b", data, y=Y, weights=weights).p, 1e-8)
 
 
+@pytest.mark.parametrize("bad", [-1, np.inf])
+def test_bad_cell_weights(rng, bad):
+    data, Y = panel(rng)
+    weights = np.ones(Y.shape)
+    weights[7, 9] = bad
+    with pytest.raises(ValueError, match="weights"):
+        fa.lm("~ x | a", data, y=Y, weights=weights)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_own_rows_are_swept_again_only_when_needed(rng, monkeypatch, weighted):
+    monkeypatch.setattr(absorbing, "_BLOCK_CELLS", 1)
+    data, Y = panel(rng, 21, 0.05)
+    weights = rng.uniform(1, 2, Y.shape) if weighted else None
+    ours, theirs = both("x + g", "a + b", data, y=Y, weights=weights)
+    same_results(ours, theirs)
+    assert "x" not in vars(ours.state.rows.sample)
+    close(pickle.loads(pickle.dumps(ours)).fitted(), theirs.fitted(), 0, 1e-10)
+    (weights if weighted else Y)[:, 20] *= 2
+    with pytest.raises(RuntimeError, match="overwritten"):
+        ours.residuals()
+
+
 def test_what_is_shown_and_what_is_refused(rng, run):
     data, Y = panel(rng)
     fit = fa.lm("~ . | a + b", data, y=Y)

@@ -12,10 +12,12 @@ then finds the column's true level of rounding, and so knows an aliased column o
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastanova.kernels.linalg.factorise import inverse_power_of_two
 from fastanova.kernels.linalg.tolerances import EPSILON
 from fastanova.kernels.simd.arrays import Flags, Floats, Ints, Slots, scratch
+from fastanova.kernels.simd.bits import low_bits, mix
 from fastanova.kernels.simd.compiling import helper, inlined, kernel
 from fastanova.kernels.simd.lanes import (
     LANES,
@@ -30,7 +32,7 @@ from fastanova.kernels.simd.lanes import (
     store,
     where,
 )
-from fastanova.kernels.simd.views import View, nothing_ahead, pack
+from fastanova.kernels.simd.views import View, nothing_ahead, pack, unpack
 
 MOST_STEPS = 20_000
 _MOST_ROUNDS = 6
@@ -61,11 +63,12 @@ class Columns(NamedTuple):
 
 
 class Swept(NamedTuple):
-    """``values`` is (1 + columns of x, columns of y, rows). ``means`` are those of y as it was, and
-    ``ranks`` count the dummies of each column that has its own rows."""
+    """``values`` is (1 + columns of x, columns of y * rows). ``means`` are y's as it was, and
+    ``checksums`` those of y and of the cell weights. ``ranks`` count each column's dummies."""
 
     values: Floats
     means: Floats
+    checksums: NDArray[np.uint32]
     ranks: Slots
     converged: Flags
 
@@ -194,7 +197,7 @@ def _take_others(levels: Levels, enough: Lanes, work: Work) -> bool:
 
 @helper
 def _sweep(levels: Levels, lanes: int, work: Work, out: Floats) -> tuple[Lanes, bool]:
-    """Sweep the loaded columns into rows of ``out``. Returns their means, and whether it ended.
+    """Sweep the loaded columns into runs of ``out``. Returns their means, and whether it ended.
 
     Rows that do not count become NaN, and all those of a column that has an infinite value become
     infinite.
@@ -223,8 +226,8 @@ def _sweep(levels: Levels, lanes: int, work: Work, out: Floats) -> tuple[Lanes, 
     constant, unscale = where(size < np.inf, constant, np.inf), 1.0 / scale
     for i in range(rows):
         value = where(_weight(work, i) > 0.0, (load(work.values, i) + constant) * unscale, np.nan)
-        for k in range(lanes):
-            out[k, i] = lane(value, k)
+        store(value, work.values, i)
+    unpack(work.values, rows, lanes, work.starts, out, rows)
     return where(size < np.inf, total / weight * unscale, np.nan), solved
 
 
@@ -293,21 +296,32 @@ def _load(view: View, first: int, lanes: int, offset: int, work: Work, out: Floa
     pack(view, work.starts, 0, out.shape[0], out, 0, 1, nothing_ahead(view))
 
 
+@inlined
+def _checksum(values: Floats, lanes: int, out: NDArray[np.uint32]) -> None:
+    total = splat(0.0)
+    for i in range(values.shape[0]):
+        total = mix(total, load(values, i))
+    for k in range(lanes):
+        out[k] = lane(low_bits(total), k)
+
+
 @kernel
 def sweep(levels: Levels, columns: Columns, start: int, stop: int, work: Work, out: Swept) -> None:
     """Sweep the columns ``start:stop`` of y."""
     for first in range(start, stop, LANES):
         lanes = min(LANES, stop - first)
         _load(columns.y, first, lanes, 0, work, work.values)
+        _checksum(work.values, lanes, out.checksums[0, first:])
         if columns.own:
             _load(columns.cell_weights, first, lanes, 0, work, work.weights)
+            _checksum(work.weights, lanes, out.checksums[1, first:])
         _load_weights(levels, columns, work)
         for k in range(min(lanes, out.ranks.size - first)):
             out.ranks[first + k] = _count_dummies(levels, k, work)
         for a in range(out.values.shape[0]):
             if a:
                 _load(columns.x, first, lanes, (a - 1) * columns.x.column_step, work, work.values)
-            means, solved = _sweep(levels, lanes, work, out.values[a, first:])
+            means, solved = _sweep(levels, lanes, work, out.values[a, first * len(work.values) :])
             out.converged[first] &= solved
             for k in range(0 if a else lanes):
                 out.means[first + k] = lane(means, k)

@@ -14,7 +14,7 @@ from fastanova.kernels.simd.arrays import Flags, Floats, Ints, padded, scratch
 from fastanova.kernels.simd.bits import low_bits, mix
 from fastanova.kernels.simd.compiling import helper, inlined, kernel
 from fastanova.kernels.simd.double_double import at, put
-from fastanova.kernels.simd.lanes import LANES, lane, load, load_transposed, store
+from fastanova.kernels.simd.lanes import LANES, lane, load, store
 from fastanova.kernels.simd.views import (
     Problems,
     View,
@@ -26,6 +26,7 @@ from fastanova.kernels.simd.views import (
     offset_of,
     pack,
     read,
+    unpack,
 )
 
 _SAME_COMBINATION = 1e-10
@@ -139,24 +140,6 @@ def _begin_group(fits: Fits, first: int, stop: int, coordinates: Floats, terms: 
             terms[_COORDINATES + a, k] = coordinates[a, 0]
 
 
-@inlined
-def _unpack(panel: Floats, count: int, lanes: int, places: Ints, out: Floats, step: int) -> None:
-    """Copy the first ``count`` rows of some lanes to runs of ``out`` that are ``step`` apart."""
-    if count < LANES:
-        for k in range(lanes):
-            for i in range(count):
-                out[k * step + i] = panel[i, k]
-        return
-    for i in range(0, count, LANES):
-        i = min(i, count - LANES)  # the last square overlaps the one before
-        for k in range(LANES):
-            places[k] = i + k
-        columns = load_transposed(panel, places, 0)
-        for k in range(LANES):
-            if k < lanes:
-                store(columns[k], out, k * step + i)
-
-
 @kernel
 def fill_in_basis(
     y: View,
@@ -207,5 +190,5 @@ def fill_in_basis(
                 store(checksum, terms, _CHECKSUM)
                 for k in range(lanes if first + count == rows else 0):
                     checksums[j + k] = lane(low_bits(checksum), k)
-                _unpack(panel, count, lanes, work.starts, out[(j - start) * step + first :], step)
+                unpack(panel, count, lanes, work.starts, out[(j - start) * step + first :], step)
                 ahead = after(ahead, steps)

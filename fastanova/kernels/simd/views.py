@@ -325,3 +325,21 @@ def locate(problems: Problems, j: int) -> tuple[int, int, int]:
 @inlined
 def offset_of(view: View, response: int, row: int) -> int:
     return response * view.response_step + row * view.row_step
+
+
+@inlined
+def unpack(panel: Floats, count: int, lanes: int, places: Ints, out: Floats, step: int) -> None:
+    """Copy the first ``count`` rows of some lanes to runs of ``out`` that are ``step`` apart."""
+    if count < LANES:
+        for k in range(lanes):
+            for i in range(count):
+                out[k * step + i] = panel[i, k]
+        return
+    for i in range(0, count, LANES):
+        i = min(i, count - LANES)  # the last square overlaps the one before
+        for k in range(LANES):
+            places[k] = i + k
+        columns = load_transposed(panel, places, 0)
+        for k in range(LANES):
+            if k < lanes:
+                store(columns[k], out, k * step + i)

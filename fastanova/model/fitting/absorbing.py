@@ -1,7 +1,8 @@
 """Fit a sample whose formula absorbs factors: sweep them out, and fit what is left.
 
 The fit keeps the swept copy as its rows. Its intercept stands for the absorbed effects, and is not
-shown. If any response has its own gaps or weights, each has its own swept design.
+shown. If any response has its own gaps or weights, each has its own swept design, and the
+copy is not made until something reads it.
 """
 
 from collections.abc import Sequence
@@ -11,24 +12,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanova.design.data.responses import refuse_weights
 from fastanova.design.data.sample import Grouping, Sample, Unswept
 from fastanova.kernels.fit import absorbed as kernels
 from fastanova.kernels.fit.results import NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
 from fastanova.kernels.linalg.tolerances import LOST_PIVOT
-from fastanova.kernels.simd.arrays import Floats, Slots
+from fastanova.kernels.simd.arrays import Floats, Slots, padded
 from fastanova.kernels.simd.lanes import LANES
 from fastanova.kernels.simd.views import view_of
 from fastanova.model.fitting.factoring import Factored
 from fastanova.model.fitting.routes import fit_sample, require_cov
-from fastanova.model.fitting.rows import Rows, checksums
+from fastanova.model.fitting.rows import Rows, checksums, require_equal_checksums
+from fastanova.model.fitting.stats import Stats, concatenate
 from fastanova.model.fitting.variances import FromRows
 from fastanova.runtime.memory import output, require_memory
-from fastanova.runtime.tiles import by_cost, map_tiles
+from fastanova.runtime.tiles import Tiling, by_cost, collect_tiles, map_tiles
 
 # A sandwich forms the dummies whose leverages it needs, up to so many, of so many cells in all.
 MOST_DUMMIES, _MOST_DUMMY_CELLS = 1000, 3e7
 _DUMMIES_WORTH_FORMING = 100  # in place of one factor's sparse basis
+_BLOCK_CELLS = 1 << 20
 _ONE = np.ones(1)
 
 
@@ -38,6 +40,10 @@ def _levels_of(codes: Sequence[Slots]) -> kernels.Levels:
     bounds = np.cumsum([0, *(own.max() + 1 for own in codes)])
     stacked = [np.maximum(own, 0) + int(first) for own, first in zip(codes, bounds, strict=False)]
     return kernels.Levels(np.array(stacked, dtype=np.int32), bounds)
+
+
+def _levels_in(sample: Sample) -> kernels.Levels:
+    return _levels_of([factor.codes for factor in sample.absorbed])
 
 
 def _sweep(
@@ -62,7 +68,8 @@ def _sweep(
         "Fit the responses in several batches.",
     )
     counts, converged = np.empty(ranks, dtype=np.int32), np.ones(count, dtype=np.bool_)
-    out = kernels.Swept(output(*shape), np.empty(count), counts, converged)
+    sums = np.zeros((2, count), dtype=np.uint32)
+    out = kernels.Swept(output(shape[0], y.size), np.empty(count), sums, counts, converged)
     map_tiles(
         lambda start, stop, work: kernels.sweep(levels, columns, start, stop, work, out),
         by_cost(count, shape[0] * rows * (2 + 20 * (len(levels.codes) - 1)), LANES)._replace(
@@ -75,7 +82,13 @@ def _sweep(
             f"the absorbed factors' effects were not found in {kernels.MOST_STEPS:,} steps, as too "
             "few rows connect their levels. Make the smallest of them an ordinary term."
         )
-    return out
+    return out._replace(values=out.values.reshape(shape))
+
+
+def without_gaps(sample: Sample) -> Sample:
+    """Sweep only the design, as for a response with no gaps or cell weights."""
+    columns = _sweep(_levels_in(sample), sample.x[:, 0], sample.row_weights).values[0]
+    return replace(sample, x=columns.T[:, None])
 
 
 def _has_gaps(sample: Sample) -> bool:
@@ -85,33 +98,62 @@ def _has_gaps(sample: Sample) -> bool:
         return bool((np.isnan(sample.y.sum(axis=1)) & (sample.row_weights > 0)).any())
 
 
-def _without_factors(sample: Sample) -> tuple[Sample, Slots, Any]:
-    """The swept sample, the rank of each response's dummies, and the columns that the batch
-    keeps."""
-    levels, weights = _levels_of([factor.codes for factor in sample.absorbed]), sample.cell_weights
-    x, y, count = sample.x[:, 0], sample.y, sample.count
-    own = weights is not None or _has_gaps(sample)
-    together = not own and 0 < count <= LANES - x.shape[1]  # one vector then takes them all
-    design = _sweep(
-        levels, np.vstack([x.T, y.T]).T if together else x, sample.row_weights, ranks=int(together)
-    )
-    columns = design.values[0, : x.shape[1]].T[:, None]
-    shared = replace(sample, x=columns)
-    if own:
-        if weights is not None and ((weights < 0).any() or np.isinf(weights).any()):
-            raise refuse_weights()
-        given = sample.x, _ONE if weights is None else weights
-        found = _sweep(levels, y, sample.row_weights, given, count)
-        swept = replace(sample, layout="stacked", x=found.values[1:].T, y=found.values[0].T)
-    elif together:
-        found = design
-        swept = replace(shared, y=design.values[0, -count:].T)
+def _each_its_own(levels: kernels.Levels, sample: Sample) -> tuple[Sample, kernels.Swept]:
+    """Sweep each response, and a copy of the design, with its own gaps and weights."""
+    own = sample.x, _ONE if sample.cell_weights is None else sample.cell_weights
+    found = _sweep(levels, sample.y, sample.row_weights, own, sample.count)
+    return replace(sample, layout="stacked", x=found.values[1:].T, y=found.values[0].T), found
+
+
+class _SweptOnDemand(Sample):
+    """What `_each_its_own` gives, which is large. ``x`` and ``y`` are made when first read."""
+
+    @classmethod
+    def of(cls, before: Unswept) -> Sample:
+        swept = cls(**vars(before.sample) | {"layout": "stacked", "unswept": before})
+        del vars(swept)["x"], vars(swept)["y"]
+        return swept
+
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        if name not in ("x", "y") or self.unswept is None:
+            raise AttributeError(name)
+        given = self.unswept.sample
+        require_equal_checksums(checksums(given, np.arange(given.count)), self.unswept.checksums)
+        swept = _each_its_own(_levels_in(given), given)[0]
+        vars(self).update(x=swept.x, y=swept.y)
+        return vars(self)[name]
+
+
+def _fit_each_its_own(sample: Sample) -> tuple[Sample, Stats, Slots]:
+    """A block at a time, so that the swept copies never leave the cache."""
+    levels, estimable = _levels_in(sample), Factored(without_gaps(sample).pooled()).estimable
+
+    def fit(start: int, stop: int, _: object) -> tuple[Any, ...]:
+        block = sample.columns(slice(start, stop))
+        swept, found = _each_its_own(levels, block)
+        sums = found.checksums[: len(block.borrowed())].sum(axis=0, dtype=np.uint32)
+        return fit_sample(swept, "classical", estimable), found.ranks, found.means, sums
+
+    cells = len(sample.y) * sample.width
+    tiling = Tiling(sample.count, padded(max(1, _BLOCK_CELLS // cells), LANES), 1)
+    parts = collect_tiles(fit, tiling, tuple, 8 * tiling.size * cells) or [fit(0, 0, ())]
+    stats, *others = zip(*parts, strict=True)
+    ranks, means, sums = map(np.concatenate, others)
+    return _SweptOnDemand.of(Unswept(sample, means, sums)), concatenate(list(stats)), ranks
+
+
+def _fit_shared(sample: Sample) -> tuple[Sample, Stats, Slots]:
+    """Like `_fit_each_its_own`: the swept sample, its fit, and the rank of the dummies."""
+    levels, x, count = _levels_in(sample), sample.x[:, 0], sample.count
+    if 0 < count <= LANES - x.shape[1]:  # one vector then takes them all
+        found = _sweep(levels, np.vstack([x.T, sample.y.T]).T, sample.row_weights, ranks=1)
+        columns, y = np.split(found.values[0], [x.shape[1]])
+        swept = replace(sample, x=columns.T[:, None], y=y.T)
     else:
-        found = _sweep(levels, y, sample.row_weights, ranks=min(count, 1))
-        swept = replace(shared, y=found.values[0].T)
-    before = Unswept(sample, found.means[-count:], checksums(sample, np.arange(count)))
-    estimable = Factored(shared.pooled()).estimable if own else None
-    return replace(swept, unswept=before), found.ranks, estimable
+        found = _sweep(levels, sample.y, sample.row_weights, ranks=min(count, 1))
+        swept = replace(without_gaps(sample), y=found.values[0].T)
+    before = Unswept(sample, found.means[-count:], found.checksums[0, -count:])
+    return replace(swept, unswept=before), fit_sample(swept, "classical"), found.ranks
 
 
 def _across_clusters(sample: Sample) -> list[Grouping]:
@@ -181,21 +223,13 @@ def basis_of_dummies(kind: FromRows, rows: NDArray[Any], roots: Floats) -> Float
     return out
 
 
-def without_gaps(swept: Sample) -> Sample:
-    """The swept design that a response with no gaps or cell weights would have."""
-    assert swept.unswept is not None
-    levels, x = _levels_of([factor.codes for factor in swept.absorbed]), swept.unswept.sample.x
-    columns = _sweep(levels, x[:, 0], swept.row_weights).values[0].T[:, None]
-    return replace(swept, layout="shared", x=columns)
-
-
 def fit_absorbed(sample: Sample, cov: str) -> Rows:
     require_cov(cov, sample.clusters is not None)
     if not sample.in_memory:
         require_memory(16 * len(sample.y) * sample.count, "these responses", "Fit some at a time.")
         sample = sample.columns(slice(None))
-    swept, ranks, estimable = _without_factors(sample)
-    stats = fit_sample(swept, "classical", estimable)
+    own = sample.cell_weights is not None or _has_gaps(sample)
+    swept, stats, ranks = (_fit_each_its_own if own else _fit_shared)(sample)
     stats = replace(
         stats,
         absorbed_df=np.maximum(ranks - 1, 0),

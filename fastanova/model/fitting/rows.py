@@ -39,6 +39,14 @@ def checksums(sample: Sample, sources: Ints) -> NDArray[np.uint32]:
     return totals
 
 
+def require_equal_checksums(found: NDArray[np.uint32], expected: NDArray[np.uint32]) -> None:
+    if (found != expected).any():
+        raise RuntimeError(
+            "the data has been overwritten since it was fitted, and this needs its rows. "
+            "Fit again, or fit a copy of an array that you mean to reuse."
+        )
+
+
 @dataclass(frozen=True)
 class Rows:
     """The data behind some fits: fit j is the sample's problem ``chosen[j]``, or j.
@@ -102,11 +110,7 @@ class Rows:
         return Rows, (sample, self.stats, chosen, self.trusted)
 
     def require_unchanged(self, found: NDArray[np.uint32]) -> None:
-        if (found != self.stats.checksum).any():
-            raise RuntimeError(
-                "the data has been overwritten since it was fitted, and this needs its rows. "
-                "Fit again, or fit a copy of an array that you mean to reuse."
-            )
+        require_equal_checksums(found, self.stats.checksum)
 
     def verified(self) -> Ints:
         """Return ``sources``, after checking that their data has not changed."""
@@ -171,6 +175,8 @@ class Rows:
 
     def sum_log_weights(self) -> Floats:
         sample, count = self.sample, self.stats.count
+        if sample.unswept:
+            return self.unswept().sum_log_weights()
         if not sample.weighted:
             return np.zeros(1)
         by_row = sample.row_weights[sample.row_weights > 0]

@@ -43,8 +43,8 @@ def _typical_design(fit: FitState) -> Sample:
     sample, n = fit.rows.sample, fit.stats.n
     if sample.layout == "shared":
         return sample
-    if sample.absorbed:
-        return without_gaps(sample)
+    if sample.unswept:
+        return without_gaps(sample.unswept.sample)
     segment, column = divmod(fit.rows.sources[np.argsort(n)[n.size // 2]], sample.y.shape[1])
     rows = slice(*sample.bounds[segment : segment + 2])
     x = sample.x[rows, column if sample.layout == "stacked" else 0, None]
