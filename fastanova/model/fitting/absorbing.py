@@ -110,7 +110,7 @@ class _SweptOnDemand(Sample):
 
     @classmethod
     def of(cls, before: Unswept) -> Sample:
-        swept = cls(**vars(before.sample) | {"layout": "stacked", "unswept": before})
+        swept = cls(**vars(replace(before.sample, layout="stacked", unswept=before)))
         del vars(swept)["x"], vars(swept)["y"]
         return swept
 
