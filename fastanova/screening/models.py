@@ -11,6 +11,7 @@ from fastanova.design.arguments import as_count
 from fastanova.design.data import gate
 from fastanova.design.data.model_matrix import require_room, term_columns
 from fastanova.design.data.table import Table
+from fastanova.design.data.table_rows import read_rows
 from fastanova.design.formula.expansion import merge
 from fastanova.design.formula.syntax import FormulaError, deparse
 from fastanova.design.formula.terms import Design, Term, code_terms, right_side
@@ -77,7 +78,7 @@ def compare_models(
                 "their criteria cannot be compared"
             )
     union = merge(candidates)
-    rows = gate.read_rows(union, table, y, weights, {}, ())
+    rows = read_rows(union, table, y, weights, {}, ())
     by_node = {union.variables[k]: variable for k, variable in rows.variables.items()}
     written = {variable: deparse(node) for node, variable in by_node.items()}
     places: dict[Term, int] = {}

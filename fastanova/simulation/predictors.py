@@ -11,6 +11,7 @@ import numpy as np
 from fastanova.design.arguments import as_count
 from fastanova.design.data import gate
 from fastanova.design.data.columns import Categories, Column, as_column, length, missing_in
+from fastanova.design.data.new_rows import refill
 from fastanova.design.data.sample import Sample
 from fastanova.design.data.table import Table
 from fastanova.design.formula.expansion import expand
@@ -210,7 +211,7 @@ class Model:
         if self.fixed:
             return self.sample.x
         table = Table(self.predictors.long(drawn, reps, self.names), reps)
-        matrix = gate.refill(self.design, table)
+        matrix = refill(self.design, table)
         return matrix.reshape(-1, self.rows, reps).transpose(1, 2, 0)
 
     def sample_of(self, x: Floats, y: Floats, weights: Floats | None = None) -> Sample:

@@ -50,8 +50,7 @@ def conditioning(factor: Factor, intercept: int) -> tuple[float, float]:
 def fill_basis(
     factor: Factor, start: int, stop: int, places: Ints, basis: Floats, one_minus_leverage: Floats
 ) -> None:
-    """After `invert`, fill ``basis`` with X times the inverse, and ``one_minus_leverage`` with one
-    minus each row's leverage.
+    """After `invert`, fill ``basis`` with X times the inverse, and ``one_minus_leverage``.
 
     Every element is right to its last bit, however ill-conditioned the design. ``places`` is
     scratch for the columns that are not zero, which for a large factor are few.

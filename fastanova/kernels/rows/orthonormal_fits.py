@@ -22,8 +22,7 @@ class Bases(NamedTuple):
     """The first axis is the slot. Rows that do not count are 0, but NaN in ``one_minus_leverage``.
 
     ``vectors`` are orthonormal, or 0 where not ``kept``; three more of 0 let kernels read four at
-    a time. ``roots`` are the weights'.
-    ``one_minus_leverage`` is one minus the leverage, and NaN where that is 0. Coefficient a is
+    a time. ``roots`` are the weights'. ``one_minus_leverage`` is also NaN for 0. Coefficient a is
     ``sizes[a] * rows[a] @ effects``, and ``rows[p]`` has the coordinates of a column of ones, if
     the design spans it. ``offsets`` is how far rounding the design moves the basis, over eps.
     """

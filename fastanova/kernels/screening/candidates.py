@@ -72,7 +72,7 @@ class Work(NamedTuple):
     design: View
     factor: Factor
     basis: Floats
-    one_minus_leverage: Floats
+    inflation: Floats
     places: Ints
     response: Response
     results: Results
@@ -119,22 +119,22 @@ def _factor(
 ) -> tuple[int, int]:
     """Factor the chosen columns on a response's rows, or all. Returns those rows and the rank.
 
-    ``work.one_minus_leverage`` gets the inverse square of one minus each leverage.
+    ``work.inflation`` gets the inverse square of one minus each leverage.
     """
     rows, p = data.bounds[1], factor.kept.size - 1
     problems = Problems(work.design, data.y, data.weights, data.bounds, 1, p, intercept)
     n = factor_rows(problems, 0, response, factor)
     invert(factor, 0, p)
-    fill_basis(factor, 0, rows, work.places, work.basis, work.one_minus_leverage)
+    fill_basis(factor, 0, rows, work.places, work.basis, work.inflation)
     for i in range(0, rows, LANES):
-        one_minus_leverage = load(work.one_minus_leverage, i)
+        one_minus_leverage = load(work.inflation, i)
         store(
             where(
                 one_minus_leverage < UNIT_LEVERAGE_SLACK,
                 np.nan,
                 1.0 / (one_minus_leverage * one_minus_leverage),
             ),
-            work.one_minus_leverage,
+            work.inflation,
             i,
         )
     return n, rank_of(factor.kept)
@@ -188,8 +188,8 @@ def _sum_panel(panel: Floats, p: int, work: Work) -> None:
             for a in range(p):
                 first = _less(first, load(effects, a, k), basis, a, i)
                 second = _less(second, load(effects, a, k + LANES), basis, a, i)
-            left = _add_squares(left, first, work.one_minus_leverage, i)
-            right = _add_squares(right, second, work.one_minus_leverage, i)
+            left = _add_squares(left, first, work.inflation, i)
+            right = _add_squares(right, second, work.inflation, i)
         for row in range(2):
             store(left[row], work.sums, row, k)
             store(right[row], work.sums, row, k + LANES)
@@ -269,8 +269,8 @@ def score_precisely(
         for a in range(intercept, p):
             explained += (results.effects[a, 0] / results.resid_norm[0]) ** 2
         for i in range(0, rows, LANES):
-            store(load(values, i) * load(work.one_minus_leverage, i), work.one_minus_leverage, i)
-        press = weighted_dot(factor.weights, values, work.one_minus_leverage, 0, rows)[0]
+            store(load(values, i) * load(work.inflation, i), work.inflation, i)
+        press = weighted_dot(factor.weights, values, work.inflation, 0, rows)[0]
         scores.resid_norm[slot, j], scores.explained[slot, j] = results.resid_norm[0], explained
         scores.press[slot, j] = press / (norm * norm) if norm > 0.0 else 0.0 * press
         scores.rank[slot, j], scores.centred[slot, j] = rank, factor.kept[p]

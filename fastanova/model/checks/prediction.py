@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanova.design.data import gate
 from fastanova.design.data.columns import numbers_of
 from fastanova.design.data.labels import labels_of, places_of, require_labels, require_same_rows
 from fastanova.design.data.libraries import is_pandas
 from fastanova.design.data.matrices import as_numbers
 from fastanova.design.data.model_matrix import require_finite
+from fastanova.design.data.new_rows import refill
 from fastanova.design.data.responses import read_weights
 from fastanova.design.data.table import Table
 from fastanova.design.formula.terms import Design, numbered
@@ -79,7 +79,7 @@ def _new_rows(design: Design, labels: Any, new: Any) -> tuple[NDArray[Any], Tabl
         new = new.to_dict() if named else new
     if _is_table(design, new):
         table = _as_table(design, new)
-        x = gate.refill(design, table).T
+        x = refill(design, table).T
     else:
         x = as_numbers(new, "new")[0]
         found = labels_of(new, x.ndim - 1) if x.ndim else None

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastanova.design.arguments import require_probability
-from fastanova.design.data import gate
 from fastanova.design.data.columns import Categories
 from fastanova.design.data.model_matrix import term_columns
+from fastanova.design.data.new_rows import values_of
 from fastanova.design.data.table import Table
 from fastanova.design.formula.syntax import names_in
 from fastanova.design.formula.terms import Design, Term, Variable, combinations
@@ -85,7 +85,7 @@ def _averaged_columns(
         at |= {name: fixed[name] for name in sources.intersection(fixed)}
         table = Table(at, learned=design.recipe.learned if design.recipe else {})
         values = {
-            v.name: at[v.name][None] if v.name in at else gate.values_of(design, v, table)
+            v.name: at[v.name][None] if v.name in at else values_of(design, v, table)
             for v in numeric
         }
         total += term_columns(term, {**fixed, **values})
