@@ -65,7 +65,9 @@ def holds_genotypes(x: NDArray[Any]) -> bool:
 
 def undeclared_code(block: NDArray[Any], declared: float) -> tuple[int, Message] | None:
     """Find the first genotype column with an undeclared code; return its index and a message."""
-    ends = np.array([np.fmin.reduce(block), np.fmax.reduce(block)], dtype=np.float64)
+    # NumPy's fmin, which only floats need, has no vector loop for integers.
+    extremes = (np.fmin, np.fmax) if block.dtype.kind == "f" else (np.minimum, np.maximum)
+    ends = np.array([extreme.reduce(block) for extreme in extremes], dtype=np.float64)
     odd = _is_code(ends) & np.isfinite(ends) & ~np.isclose(ends, declared, rtol=1e-3, atol=0)
     suspects = np.flatnonzero(odd.any(axis=0))
     for k in suspects[_are_genotypes(block[:, suspects].astype(np.float64))][:1]:
