@@ -215,7 +215,7 @@ def read_matrix(reading: Reading, ids: int | None = None) -> Matrix:
             raise InputError(f"{path} has no rows under its header")
         spill.flush()
         shape = len(row_ids), len(wanted)
-        values = np.frombuffer(held) if held else np.memmap(spill, np.float64, "r", shape=shape)
+        flat = np.frombuffer(held) if held else np.memmap(spill, np.float64, "r", shape=shape)
     if table.rows not in (None, rows := len(row_ids)):
         raise reading.refusal(f"it says that it has {table.rows:,} rows, but it has {rows:,}")
     if table.ids == NO_IDS:
@@ -224,7 +224,7 @@ def read_matrix(reading: Reading, ids: int | None = None) -> Matrix:
         rows = cells.rows_of_data(
             reading, rows, row_ids.__getitem__, lambda x: row_ids.count(x) == 1
         )
-    values = values.reshape(shape)
+    values = flat.reshape(shape)
     missing -= int(np.count_nonzero(np.isnan(values[rows:])))
     id_name, kept = "" if table.ids == NO_IDS else names[table.ids], [names[k] for k in wanted]
     return Matrix(path, values[:rows], row_ids[:rows], kept, id_name, names, table.format, missing)

@@ -4,13 +4,13 @@ import hashlib
 import numbers
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastanova.kernels.simd.arrays import Floats, scratch
 from fastanova.kernels.special.draws import GENERATORS, fill_tails
-from fastanova.runtime.caching import cached_property
 
 OPAQUE = "<opaque>"
 _WARM_UP = 12 * GENERATORS

@@ -94,7 +94,9 @@ def compare_models(
     widths = np.array([term.width for term in terms], dtype=np.int64)
     widest = int(np.einsum("kt,t->k", members, widths).argmax())
     require_room(Design(tuple(terms[t] for t in chosen[widest]), True, ""), count)
-    require_memory(16 * count * widths.sum(), "the candidates' columns", "Compare fewer at once.")
+    require_memory(
+        16 * count * int(widths.sum()), "the candidates' columns", "Compare fewer at once."
+    )
 
     request = _checked(gate.without_columns(rows))
     scoring.require_room(len(candidates), request.sample.count)
@@ -242,7 +244,7 @@ def best_subsets(
     scoring.require_room((most - held + 1) * n_best, sample.count, 3 * forced.size)
     ordered = np.concatenate([blocks[t] for t in np.argsort(~forced, kind="stable")])
     stats = fit_sample(replace(sample, x=ordered.T[:, None]), "classical")
-    _require_feasible(free.size, columns, most - held, stats.n.max() > design.width)
+    _require_feasible(free.size, columns, most - held, int(stats.n.max()) > design.width)
     shape = sample.count, most - held + 1, n_best
     search = Search(
         bounds,

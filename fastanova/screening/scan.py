@@ -1,6 +1,7 @@
 """``scan``: each predictor against each response."""
 
 import numbers
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from fastanova.model.inference.multiplicity import adjust_among
 from fastanova.model.results import discoveries
 from fastanova.report import layouts
 from fastanova.report.document import Displayed, Document
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.devices import on_cuda
 from fastanova.runtime.memory import require_memory
 from fastanova.runtime.messages import Hint, Message

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,6 @@ from fastanova.model.inference.axis import Axis
 from fastanova.model.inference.ftests import quiet
 from fastanova.report import layouts
 from fastanova.report.document import Displayed, Document
-from fastanova.runtime.caching import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd

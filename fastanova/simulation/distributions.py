@@ -1,7 +1,7 @@
 """Draw from SciPy's distributions, quickly where they are continuous."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from fastanova.kernels.simd.arrays import Floats, scratch
 from fastanova.kernels.special import draws
 from fastanova.kernels.special.polynomials import NODES, NODES_TO_POWERS, TERMS
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.seeds import Stream, is_scipy_family
 
 _TOLERANCE = 1e-9  # for a piece's error, relative to the interquartile range or the value

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,7 +24,6 @@ from fastanova.model.fitting.factorisation import Factorisation
 from fastanova.model.fitting.routes import fit_sample
 from fastanova.model.fitting.stats import Stats
 from fastanova.model.inference.directions import shared_coefficient_directions
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.seeds import Stream, describe
 from fastanova.simulation.distributions import Drawn, is_distribution
 

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from fastanova.design.arguments import suggestion
 from fastanova.model.results.fit import Fit
 from fastanova.report.document import Displayed, Document
 from fastanova.report.layouts import frame_table
-from fastanova.runtime.caching import cached_property
 from fastanova.simulation import figures, measures
 from fastanova.simulation.measures import Outcome
 from fastanova.simulation.methods import Method

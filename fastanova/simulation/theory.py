@@ -1,6 +1,7 @@
 """Exact power, expected mean squares and true parameters of scenarios under one model."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from fastanova.model.inference.coefficients import Coefficients
 from fastanova.model.inference.covariance import CLASSICAL_COVARIANCE, Sums, relative_squares
 from fastanova.model.inference.distributions import critical_f
 from fastanova.model.inference.ftests import quiet
-from fastanova.runtime.caching import cached_property
 from fastanova.simulation.population import ScenarioState, linear_mean
 from fastanova.simulation.predictors import Model
 

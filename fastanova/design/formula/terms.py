@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +13,6 @@ from fastanova.design.arguments import suggestion
 from fastanova.design.formula.expansion import expand
 from fastanova.design.formula.syntax import Node, label
 from fastanova.kernels.simd.arrays import Ints
-from fastanova.runtime.caching import cached_property
 
 INTERCEPT, RESIDUALS, TOTAL = "(Intercept)", "Residuals", "Total"
 

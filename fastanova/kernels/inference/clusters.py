@@ -116,7 +116,7 @@ def new_work(fits: Fits, clustering: Clustering, asked: Asked, rows: int, own: b
     size = padded(together * (p if own else 1), 4)
     block = padded(max(together, p * own), 4)
     return Work(
-        wald.new_work(fits, asked.rows.owners.size, 1 + asked.rows.owners.max(), 0),
+        wald.new_work(fits, asked.rows.owners.size, 1 + int(asked.rows.owners.max()), 0),
         scratch(LANES, dtype=np.int64),
         np.ones((most, LANES)),
         np.arange(most),

@@ -1,6 +1,6 @@
 """Factor a design that responses share, and find its orthonormal basis."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from fastanova.kernels.simd.double_double import CHUNK
 from fastanova.kernels.simd.lanes import LANES
 from fastanova.kernels.simd.views import Problems
 from fastanova.runtime.background import interruptibly
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.tiles import Tiling, by_cost, map_ranges, map_tiles, tile_size
 
 # Beyond this root of a variance inflation factor, coefficients need extra precision.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from fastanova.kernels.linalg.factorise import Factors
 from fastanova.kernels.simd.arrays import Flags, Floats, Ints, Slots
 from fastanova.model.fitting.factoring import new_factors
 from fastanova.model.fitting.storage import NO_TRIANGLES, ForSome, joined_slots
-from fastanova.runtime.caching import cached_property
 
 
 @dataclass(frozen=True)

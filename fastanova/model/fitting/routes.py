@@ -9,6 +9,7 @@
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -35,7 +36,6 @@ from fastanova.model.fitting.stats import Stats
 from fastanova.model.fitting.storage import NO_TRIANGLES, ForSome
 from fastanova.model.fitting.transposing import as_rows
 from fastanova.model.fitting.variances import POWERS, Deferred, FromRows, Meat
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.memory import output, require_memory
 from fastanova.runtime.messages import Hint, Message
 from fastanova.runtime.tiles import by_cost, map_tiles
@@ -106,7 +106,7 @@ class _Batch:
 
     def defers(self, design: Factored) -> bool:
         """Whether to defer robust covariances. A leverage near 1 would make that inaccurate."""
-        return self.may_defer and design.orthonormal[1].min() * LOSS_LIMIT > 1
+        return self.may_defer and bool(design.orthonormal[1].min() * LOSS_LIMIT > 1)
 
     def defer(self, basis: Basis) -> None:
         """Keep a copy of the responses fitted in one pass, to compute their covariances later."""

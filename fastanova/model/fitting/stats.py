@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from fastanova.kernels.simd.arrays import Floats, Ints, Slots
 from fastanova.model.fitting.factorisation import Factorisation
 from fastanova.model.fitting.storage import NO_ROWS, NO_TRIANGLES, ForSome, pick
 from fastanova.model.fitting.variances import FromRows, Meat, Moderation
-from fastanova.runtime.caching import cached_property
 
 _EXACT = results.CONSTANT | results.PERFECT_FIT | results.NO_RESIDUAL_DF
 

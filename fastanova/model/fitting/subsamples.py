@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from fastanova.kernels.rows.orthonormal_fits import Fitted
 from fastanova.kernels.simd.arrays import Flags, Floats, Ints
 from fastanova.model.fitting.factoring import Factored
 from fastanova.model.fitting.rows import Rows
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.tiles import by_cost, map_ranges, map_tiles
 
 _BLOCK_CELLS = 1 << 21

@@ -5,6 +5,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from fastanova.design.data.sample import Sample
 from fastanova.kernels.fit.shared_design import Basis
 from fastanova.kernels.simd.arrays import Floats, Ints
 from fastanova.model.fitting.storage import ForSome, pick
-from fastanova.runtime.caching import cached_property
 
 
 class Moderation(NamedTuple):

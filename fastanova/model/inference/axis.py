@@ -1,6 +1,7 @@
 """The response axis: its labels, selecting from it, and how arrays along it reach users."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from fastanova.design.arguments import suggestion
 from fastanova.design.data.labels import labels_of, places_of
 from fastanova.design.data.libraries import is_pandas
 from fastanova.kernels.simd.arrays import Ints
-from fastanova.runtime.caching import cached_property
 
 
 @dataclass(frozen=True)

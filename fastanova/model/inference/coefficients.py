@@ -1,5 +1,7 @@
 """Coefficients, their standard errors and their t tests."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fastanova.kernels.inference import hypothesis
@@ -10,7 +12,6 @@ from fastanova.model.inference.covariance import covariance_of, with_columns
 from fastanova.model.inference.directions import of_estimates
 from fastanova.model.inference.distributions import critical_t
 from fastanova.model.inference.ftests import FTests, quiet
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.memory import output
 
 

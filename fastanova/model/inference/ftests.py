@@ -1,6 +1,7 @@
 """F tests for several terms and a batch of responses, each number derived on first use."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ from numpy.typing import NDArray
 
 from fastanova.kernels.simd.arrays import Floats
 from fastanova.model.inference.distributions import neg_log10_tail, upper_tail
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.memory import output
 from fastanova.runtime.tiles import by_cost, map_ranges
 

@@ -59,7 +59,7 @@ def _fill(
         lambda start, stop, work: kernel(copy, asked, start, stop, work, doubtful, *out),
         by_cost(stats.count, n * (0.5 + 0.03 * products), LANES),
         lambda: kernels.new_work(
-            wald.new_work(stats.for_kernels(), 0, len(out[0]), 0), asked, sizes.max(initial=1)
+            wald.new_work(stats.for_kernels(), 0, len(out[0]), 0), asked, int(sizes.max(initial=1))
         ),
     )
     return doubtful

@@ -1,7 +1,7 @@
 """``FitState``: all that is known of a fit. Functions take it, and ``Fit`` only wraps it."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from fastanova.model.inference.axis import Axis
 from fastanova.model.inference.coefficients import Coefficients
 from fastanova.model.inference.covariance import Covariance, covariance_of
 from fastanova.model.inference.sums_of_squares import Tested
-from fastanova.runtime.caching import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,6 @@ from fastanova.model.inference.covariance import (
 )
 from fastanova.model.inference.criteria import explained_share
 from fastanova.model.inference.ftests import FTests, quiet
-from fastanova.runtime.caching import cached_property
 from fastanova.runtime.memory import output
 from fastanova.runtime.messages import Hint, Message
 from fastanova.runtime.tiles import by_cost, map_ranges

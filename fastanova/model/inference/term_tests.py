@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from fastanova.model.inference.coefficients import Coefficients
 from fastanova.model.inference.ftests import FTests, quiet
 from fastanova.model.inference.state import FitState
 from fastanova.model.inference.sums_of_squares import Tested
-from fastanova.runtime.caching import cached_property
 
 
 class TestState(NamedTuple):

@@ -1,6 +1,7 @@
 """``Fit``, the result of fitting a linear model to one response or many."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from fastanova.model.results import pictures, printing
 from fastanova.model.results.tables import AnovaTable, Test
 from fastanova.report.document import Displayed, Document
 from fastanova.report.frames import long_frame
-from fastanova.runtime.caching import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from fastanova.model.inference.term_tests import TableState, TestState
 from fastanova.model.results import discoveries, printing
 from fastanova.report.document import Displayed, Document
 from fastanova.report.frames import long_frame, text_column
-from fastanova.runtime.caching import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd
