@@ -18,7 +18,10 @@ nav:
       - formulas.md
       - tables.md
       - own-rows.md
+      - dependent-rows.md
       - clusters.md
+      - mixed.md
+      - repeated.md
       - checking.md
       - simulation.md
       - screening.md

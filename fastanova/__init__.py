@@ -7,8 +7,10 @@ from fastanova.model.fitting.status import FitWarning, Status
 from fastanova.model.inference.multiplicity import adjust
 from fastanova.model.results.comparison import Comparison, compare
 from fastanova.model.results.fit import Fit
+from fastanova.model.results.likelihood_ratios import LikelihoodRatios
 from fastanova.model.results.linear import lm, moderate, ols, ols_stack
 from fastanova.model.results.oneway import oneway
+from fastanova.model.results.repeated import RepeatedTable, repeated
 from fastanova.model.results.summaries import from_summary
 from fastanova.model.results.tables import AnovaTable, Test
 from fastanova.report.document import Document
@@ -36,8 +38,10 @@ __all__ = [
     "FitWarning",
     "FormulaError",
     "Influence",
+    "LikelihoodRatios",
     "PermutationTest",
     "Prediction",
+    "RepeatedTable",
     "Scan",
     "Scenario",
     "Selection",
@@ -61,6 +65,7 @@ __all__ = [
     "permutation_test",
     "power",
     "read_study",
+    "repeated",
     "sample_size",
     "scan",
     "set_config",

@@ -82,12 +82,46 @@ def _model_options(arguments: Namespace, data: Any) -> dict[str, Any]:
             raise InputError(f"--reference takes FACTOR=LEVEL, not {given!r}")
         is_flag = name in data.column_names and data[name].type == arrow().bool_()
         reference[name] = level.upper() if is_flag else level
-    given = {name: getattr(arguments, name) for name in ("weights", "cluster", "cov")}
+    given = {name: getattr(arguments, name) for name in ("weights", "cluster", "cov", "variances")}
     return {"reference": reference, **given}
 
 
+def _is_repeated(arguments: Namespace) -> bool:
+    if arguments.subject is None:
+        if arguments.correction:
+            raise InputError("--correction goes with --subject")
+        return False
+    others = (
+        "by",
+        "weights",
+        "cluster",
+        "cov",
+        "reference",
+        "moderate",
+        "trend",
+        "permutations",
+        "kinship",
+    )
+    for name in [x for x in others if getattr(arguments, x, None)] + ["variances"] * (
+        arguments.variances != "own"
+    ):
+        raise InputError(
+            f"--{name} cannot go with --subject; a mixed model, with (1 | {arguments.subject}), "
+            "takes more options"
+        )
+    return True
+
+
+def _repeated(arguments: Namespace, data: Any, y: Any = None) -> fa.RepeatedTable:
+    correction = None if arguments.correction == "none" else arguments.correction or "GG"
+    kind = getattr(arguments, "type", None) or 3
+    return fa.repeated(
+        arguments.formula, data, subject=arguments.subject, y=y, type=kind, correction=correction
+    )
+
+
 def _uses(arguments: Namespace, keys: Sequence[str | None]) -> Uses:
-    keys = [*keys, arguments.cluster]
+    keys = [*keys, arguments.cluster, arguments.subject]
     keys, others = (list(filter(None, names)) for names in (keys, [arguments.weights]))
     return Uses(arguments.formula, arguments.factor, keys, others)
 
@@ -128,46 +162,78 @@ def table(arguments: Namespace, notify: Notify) -> None:
     data, notes = as_table(read_sheet(reading, uses.named), uses)
     if data is None:
         raise reading.refusal("it has no named column")
-    fit = fa.lm(arguments.formula, data, by=arguments.by or None, **_model_options(arguments, data))
-    whole = fit.anova(arguments.type)  # raise any error before anything is printed
+    tables: Iterable[fa.AnovaTable]
+    if _is_repeated(arguments):
+        tables = [whole := _repeated(arguments, data)]
+        frame = whole.to_frame()
+        notes += whole.notes * (arguments.output is not None)
+    else:
+        fit = fa.lm(
+            arguments.formula, data, by=arguments.by or None, **_model_options(arguments, data)
+        )
+        tables = (one.anova(arguments.type or 1) for one in fit)
+        # Any error is raised before anything is printed.
+        frame = fit.anova(arguments.type or 1).to_frame(residuals=fit.state.stats.mixed is None)
     if arguments.output is not None:
-        frame = whole.to_frame(residuals=True)
         frame["response"] = [
             ", ".join(map(str, x)) if isinstance(x, tuple) else x for x in frame.response
         ]
         write_frame(frame, arguments.output)
     else:
-        for place, one in enumerate(fit):
-            text = one.anova(arguments.type).format(arguments.layout, arguments.format)
-            print("\n" * (place > 0) + text)
+        for place, one in enumerate(tables):
+            print("\n" * (place > 0) + one.format(arguments.layout, arguments.format))
     _tell(reading, notes)
+
+
+def _read_kinship(reading: Reading) -> tuple[list[str], Any]:
+    """Its samples, and the matrix with its columns in the order of its rows."""
+    matrix = read_matrix(reading)
+    if matching.folded(matrix.row_ids) != matching.folded(matrix.column_ids) or len(
+        matrix.row_ids
+    ) != len(matrix.column_ids):
+        raise reading.refusal("a kinship needs the same sample ids on its rows and its columns")
+    sides = [(reading.path, ids) for ids in (matrix.row_ids, matrix.column_ids)]
+    rows, columns = matching.common_samples(sides, reading.note)
+    return [matrix.row_ids[k] for k in rows], matrix.values[np.ix_(rows, columns)]
 
 
 def screen(arguments: Namespace, notify: Notify) -> None:
     import pandas as pd
 
-    *readings, samples = _readings(arguments, notify, arguments.matrix, sheet=arguments.samples)
+    paths = filter(None, [arguments.matrix, arguments.kinship])
+    *readings, samples = _readings(arguments, notify, *paths, sheet=arguments.samples)
     uses = _uses(arguments, [arguments.blocks])
     sheet = read_sheet(samples, uses.named)
-    [whole] = _read_matrices(readings, sheet.names, [*sheet.row_ids, *sheet.column_ids])
+    [whole] = _read_matrices(readings[:1], sheet.names, [*sheet.row_ids, *sheet.column_ids])
     path, sides = matching.sides_of(whole, arguments.samples_in)
     sheet = matching.with_samples_in_rows(sheet, path, [x for ids in sides.values() for x in ids])
     side, _ = matching.choose_sides((path, sides), (samples.path, {"rows": sheet.row_ids}))
     remarks: list[str] = []
     matrix = matching.oriented(whole, side, remarks.append)
     files = [(path, matrix.samples), (samples.path, sheet.row_ids)]
-    rows, places = matching.common_samples(files, notify)
+    related = [_read_kinship(reading) for reading in readings[1:]]
+    files += [(arguments.kinship, ids) for ids, _ in related]
+    rows, places, *kin = matching.common_samples(files, notify)
     data, notes = as_table(sheet, uses, places)
     if data is None:
         data = arrow().table({"": places})
     y = matching.rows_of(matrix, rows)
-    fit = fa.lm(arguments.formula, data, y=y, **_model_options(arguments, data))
-    tested = fa.moderate(fit, arguments.trend) if arguments.moderate or arguments.trend else fit
-    terms, frames = arguments.term or sorted(fit[:0].anova().terms), []
+    test_of: Callable[[str], fa.Test]
+    if _is_repeated(arguments):
+        strata = _repeated(arguments, data, y)
+        test_of, every_term, remarks = strata.__getitem__, strata.terms, remarks + strata.notes
+    else:
+        kinship = related[0][1][np.ix_(*kin, *kin)] if related else None
+        fit = fa.lm(
+            arguments.formula, data, y=y, kinship=kinship, **_model_options(arguments, data)
+        )
+        tested = fa.moderate(fit, arguments.trend) if arguments.moderate or arguments.trend else fit
+        test_of, every_term = tested.test, fit[:0].anova().terms
+    terms, frames = arguments.term or sorted(every_term), []
     if not terms:
         raise InputError("the formula has no term to test")
     for term in terms:
-        test = tested.test(term)
+        test = test_of(term)
         if test.contrast is not None:
             remarks.append(f"{test.term}: estimates are of {test.contrast}; see --reference")
         frame = test.to_frame(adjust="bh")

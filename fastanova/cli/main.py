@@ -23,6 +23,7 @@ _EXAMPLES = {
     "table": [
         'fastanova table trial.csv "yield ~ dose + variety"',
         'fastanova table trial.xlsx "yield ~ dose * variety" --type 2 --by site -o tables.csv',
+        'fastanova table visits.csv "score ~ arm * week + (1 + week | patient)"',
     ],
     "screen": [
         'fastanova screen genes.tsv.gz --samples samples.csv "~ age + group" --term group \\\n'
@@ -176,6 +177,21 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="classical (default), robust (default with --cluster), HC0 to HC3 or CR0 to CR3",
     )
+    add(
+        "--variances",
+        choices=["own", "shared"],
+        default="own",
+        help="of random effects, across responses",
+    )
+    add(
+        "--subject",
+        type=composed,
+        metavar="COLUMN",
+        help="a repeated-measures table of these subjects",
+    )
+    add(
+        "--correction", choices=["GG", "HF", "none"], help="with --subject, of its df (default: GG)"
+    )
 
 
 def _examples(names: Sequence[str]) -> dict[str, Any]:
@@ -196,7 +212,12 @@ def _parser() -> argparse.ArgumentParser:
     table = command("table", "print a model's analysis of variance")
     table.add_argument("data", type=Path, help="a table with a row for each observation")
     table.add_argument("formula", type=composed, help='in R\'s syntax, such as "y ~ x + g"')
-    table.add_argument("--type", type=int, choices=[1, 2, 3], default=1, help="of sums of squares")
+    table.add_argument(
+        "--type",
+        type=int,
+        choices=[1, 2, 3],
+        help="of sums of squares (default: 1, or 3 with --subject)",
+    )
     table.add_argument("--layout", choices=["r", "textbook", "excel"], default="r")
     table.add_argument("--format", choices=["text", "markdown", "html", "latex"], default="text")
     table.add_argument(
@@ -227,6 +248,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     screen.add_argument(
         "--blocks", type=composed, metavar="COLUMN", help="groups of related samples"
+    )
+    screen.add_argument(
+        "--kinship", type=Path, metavar="FILE", help="a matrix of samples by samples"
     )
     screen.add_argument("--seed", type=_count, default=0, help="of the permutations (default: 0)")
     _add_model(screen)

@@ -176,10 +176,10 @@ def as_table(sheet: Sheet, uses: Uses, samples: Any = None) -> tuple[Any, list[s
     apart = {*uses.keys, *uses.others}
     formula = expand(uses.formula, tuple(name for name in columns if name not in apart), True)
     nodes = [*formula.responses, *(formula.variables[k] for term in formula.terms for k in term)]
-    as_values = {*uses.others}.union(*map(_as_values, nodes))
-    used = apart.union(
-        *map(names_in, (*formula.responses, *formula.variables, *sum(formula.absorbed, ())))
-    )
+    slopes = [node for term in formula.random for node in expand(term.effects).variables]
+    groups = [node for x in (*formula.absorbed, *(x.groups for x in formula.random)) for node in x]
+    as_values = {*uses.others}.union(*map(_as_values, nodes + slopes))
+    used = apart.union(*map(names_in, (*formula.responses, *formula.variables, *slopes, *groups)))
     typer = _Typer(sheet, notes)
     for name in (name for name in columns if name in used):
         typer.note_codes_of_the_format(name, columns[name])

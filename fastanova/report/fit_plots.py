@@ -1,6 +1,6 @@
 """Draw one fitted model from plain arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,3 +205,15 @@ def residuals(rows: Residuals, rank: int, ax: Any) -> Any:
     if contour.min() < np.abs(axes[3].get_ylim()).max():
         axes[3].legend(lines[:1], ["Cook's distance 0.5"], frameon=False, fontsize="small")
     return axes
+
+
+def variance_shares(shares: Mapping[str, Any], ax: Any) -> Any:
+    """A box for each source's shares across the responses, or a bar if there is one response."""
+    [ax] = axes_for(ax, 1)
+    names, values = list(map(plain, shares)), [x[~np.isnan(x)] for x in shares.values()]
+    if all(x.size == 1 for x in values):
+        ax.bar(names, np.concatenate(values), width=0.5)
+    else:
+        ax.boxplot(values, tick_labels=names, whis=(1, 99), showfliers=False, widths=0.5)
+    ax.set(ylabel="share of the variance", ylim=(-0.02, 1.02))
+    return ax

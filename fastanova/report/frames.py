@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 _FEW_TERMS = 8
 
 
-def text_column(texts: Sequence[str], repeats: int) -> Any:
+def text_column(texts: Sequence[str | None], repeats: int) -> Any:
     import pandas as pd
 
     return pd.array(list(texts), dtype=str).take(np.tile(np.arange(len(texts)), repeats))
 
 
 def long_frame(
-    responses: NDArray[Any], terms: Sequence[str] | None, columns: Mapping[str, Any]
+    responses: NDArray[Any], terms: Sequence[str | None] | None, columns: Mapping[str, Any]
 ) -> "pd.DataFrame":
     """Build a frame with a row per response and term. Columns broadcast to (terms, responses)."""
     import pandas as pd

@@ -49,6 +49,7 @@ def r_table(
     columns: Mapping[str, Values],
     p: Values,
     footer: Sequence[str],
+    p_title: str = "Pr(>F)",
 ) -> Document:
     """What R's ``anova`` prints. The last of ``columns`` is F."""
     cells = {}
@@ -60,9 +61,7 @@ def r_table(
         counts = title.endswith("Df") and not any(value % 1 > 0 for value in values)
         # R would write 999,995 df as 1e+06.
         cells[title] = numbers.whole(values) if counts else numbers.column(values, _TABLE_DIGITS)
-    return Document(
-        *heading, *_with_p_values(names, cells, "Pr(>F)", p, _TABLE_DIGITS, ""), *footer
-    )
+    return Document(*heading, *_with_p_values(names, cells, p_title, p, _TABLE_DIGITS, ""), *footer)
 
 
 class Spread(NamedTuple):
@@ -165,6 +164,59 @@ def r_summary(
     spread = _residual_lines(residuals, fit.df_resid) if residuals else []
     return Document(
         "", "Call:", call, "", *spread, *_coefficient_lines(names, columns), "", *footer, *notes, ""
+    )
+
+
+def _random_effect_lines(entries: Sequence[tuple[str, str, str | None, float]]) -> Grid:
+    """Each entry is a group, a term, None or another term, and their variance or covariance."""
+    own = {(group, term): value for group, term, other, value in entries if other is None}
+    correlations: dict[tuple[str, str], list[str]] = {key: [] for key in own}
+    for group, term, other, value in entries:
+        if other is not None:
+            size = math.sqrt(own[group, term]) * math.sqrt(own[group, other])
+            correlations[group, other].append(f"{value / size:.2f}" if size > 0 else "NaN")
+    groups = [group for group, _ in own]
+    columns = {
+        "Groups": [
+            x if x != before else "" for x, before in zip(groups, ["", *groups], strict=False)
+        ],
+        "Name": [term for _, term in own],
+        "Variance": numbers.column(own.values(), _SUMMARY_DIGITS, "NaN"),
+        "Std.Dev.": numbers.column(map(math.sqrt, own.values()), _SUMMARY_DIGITS, "NaN"),
+    }
+    if any(correlations.values()):
+        columns["Corr"] = [" ".join(texts) for texts in correlations.values()]
+    return Grid(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def mixed_summary(
+    formula: str,
+    criterion: float,
+    residuals: Spread,
+    variances: Sequence[tuple[str, str, str | None, float]],
+    counts: Mapping[str, int],
+    names: Sequence[str],
+    columns: Sequence[Values],
+    notes: Sequence[str],
+) -> Document:
+    """What lmerTest's ``summary`` prints. ``counts`` has the rows, and then each group's levels."""
+    rows, *groups = counts.items()
+    sizes = "; ".join(f"{name}, {count}" for name, count in groups)
+    title, *fixed = _coefficient_lines(names, columns)
+    return Document(
+        "Linear mixed model fit by REML",
+        f"Formula: {formula}",
+        "",
+        f"REML criterion at convergence: {criterion:.1f}",
+        "",
+        *_residual_lines(residuals, 1),
+        "Random effects:",
+        _random_effect_lines(variances),
+        f"Number of obs: {rows[1]}" + f", groups: {sizes}" * bool(groups),
+        "",
+        str(title).replace("Coefficients", "Fixed effects"),
+        *fixed,
+        *notes,
     )
 
 

@@ -19,7 +19,7 @@ RESERVED_A_ROW = 600  # bytes per row and thread; very long fits use fewer threa
 
 
 def read_fit(fit: Any, function: str) -> FitState:
-    state = state_of(fit, function).with_dummies(function)
+    state = state_of(fit, function).ordinary(function)
     if state.stats.moderation is not None:
         raise ValueError(f"{function} takes a fit that is not moderated")
     return state

@@ -20,6 +20,7 @@ from fastanova.model.inference.ftests import FTests, quiet
 from fastanova.model.inference.state import FitState
 from fastanova.model.inference.term_tests import TableState
 from fastanova.model.results.fit import Fit
+from fastanova.model.results.repeated import RepeatedTable
 from fastanova.model.results.tables import AnovaTable, Test
 from fastanova.runtime.memory import output
 from fastanova.simulation.predictors import Model
@@ -200,12 +201,14 @@ def tally_result(
         require_count(len(result))
         require_own_names(result.state.design)
         return tally_fit(
-            result.state.with_dummies("a study's tally of a whole Fit"),
+            result.state.ordinary("a study's tally of a whole Fit"),
             method.kind,
             alpha,
             truth_for(result.state)[None],
             bounds,
         )
+    if isinstance(result, RepeatedTable):
+        result = {term: result[term] for term in result}
     if isinstance(result, AnovaTable):
         require_count(result.state.fit.count)
         terms, tests = (

@@ -13,6 +13,7 @@ import zlib
 from pathlib import Path
 
 import clustered_rows  # noqa: F401
+import mixed_rows  # noqa: F401
 import numpy as np
 import resampling_rows  # noqa: F401 - importing adds the rows
 import testing_rows  # noqa: F401

@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-SECTIONS = ("classical", "unequal", "clusters", "screens", "permutations", "bootstraps", "misuse")
+SECTIONS = (
+    "classical",
+    "unequal",
+    "clusters",
+    "mixed",
+    "screens",
+    "permutations",
+    "bootstraps",
+    "misuse",
+)
 
 
 class Row(NamedTuple):

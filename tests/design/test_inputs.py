@@ -173,7 +173,7 @@ REFUSED = {
     "has no '~'": lambda: lm("y + x"),
     "expected a name or a number but found the end": lambda: lm("y ~ x +"),
     r"expected '\)'": lambda: lm("y ~ log(x"),
-    "Random effects are not supported": lambda: lm("y ~ x + (1 | a)"),
+    "Write random effects as": lambda: lm("y ~ x || a"),
     r"offset\(\) is not supported": lambda: lm("y ~ offset(x)"),
     r"__import__\(\) is not supported": lambda: lm("y ~ I(__import__('os'))"),
     r"put arithmetic inside I\(\)": lambda: lm("y ~ 2 * x"),

@@ -17,7 +17,7 @@ from twins import BATCH, close
 
 import fastanova as fa
 from fastanova.model.inference.distributions import chi_square_tail
-from fastanova.model.inference.studentized_range import StudentizedRange
+from fastanova.model.inference.studentized_range import StudentizedRange, adjusted
 
 pytestmark = pytest.mark.usefixtures("degenerate")
 
@@ -220,10 +220,10 @@ def test_the_studentized_range_against_scipy(k, df):
         np.array([[0.01, 0.7, 1.9, 3.1, 4.4]]).T,
         StudentizedRange(np.array([k]), np.array([df])),
     )
-    p = spread.adjusted(t, 2 * stats.t.sf(t, df))
+    p = adjusted(spread.log_multiple(t), 2 * stats.t.sf(t, df))
     close(p, stats.studentized_range.sf(t * np.sqrt(2), k, df), 0, 2e-9)
     critical = spread.critical_t(0.99)[:, None]
-    close(spread.adjusted(critical, 2 * stats.t.sf(critical, df)), 0.01)
+    close(adjusted(spread.log_multiple(critical), 2 * stats.t.sf(critical, df)), 0.01)
 
 
 def test_far_tails_of_the_range():
@@ -236,9 +236,8 @@ def test_far_tails_of_the_range():
             mpmath.linspace(0, mpmath.pi / 6, 30),
         )
         exact *= 6 / mpmath.pi * (1 + t * t / df) ** (-df / 2)
-        found = StudentizedRange(np.array([3]), np.array([df])).adjusted(
-            np.array([[t]]), 2 * stats.t.sf([[t]], df)
-        )
+        multiple = StudentizedRange(np.array([3]), np.array([df])).log_multiple(np.array([[t]]))
+        found = adjusted(multiple, 2 * stats.t.sf([[t]], df))
         close(found, float(exact), 1e-9)
 
 

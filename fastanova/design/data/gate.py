@@ -17,6 +17,7 @@ from fastanova.design.data.model_matrix import (
     require_finite,
     require_room,
 )
+from fastanova.design.data.random_terms import read_kinship
 from fastanova.design.data.responses import (
     Responses,
     Weights,
@@ -25,12 +26,12 @@ from fastanova.design.data.responses import (
     read_weights,
     row_weights,
 )
-from fastanova.design.data.sample import Grouping, Sample
+from fastanova.design.data.sample import Sample
 from fastanova.design.data.table import Table
-from fastanova.design.data.table_rows import TableRows, read_rows, weights_of
+from fastanova.design.data.table_rows import TableRows, design_of, read_rows, weights_of
 from fastanova.design.formula.expansion import Formula, expand
 from fastanova.design.formula.syntax import names_in, parse_formula
-from fastanova.design.formula.terms import Design, Recipe, code_terms, numeric_design
+from fastanova.design.formula.terms import Design, numeric_design
 from fastanova.kernels.simd.arrays import Flags, Floats
 from fastanova.runtime.background import interruptibly
 from fastanova.runtime.messages import Hint, Message
@@ -140,6 +141,7 @@ def from_formula(
     reference: Mapping[str, Any] | None,
     by: str | Sequence[str] | None,
     cluster: str | None = None,
+    kinship: Any = None,
 ) -> Request:
     if not isinstance(reference, Mapping | None):
         raise TypeError("reference= maps factors to levels, as in reference={'group': 'control'}")
@@ -156,7 +158,17 @@ def from_formula(
         raise ValueError(
             Message("factors cannot be absorbed with ", Hint.BY, "; fit each group alone")
         )
-    return from_table(formula, table, y, weights, reference or {}, keys, cluster)
+    if (formula.random or kinship is not None) and (keys or cluster or formula.absorbed):
+        other = Hint.BY if keys else "clusters" if cluster else "absorbed factors"
+        raise ValueError(Message("random effects cannot go with ", other))
+    request = from_table(formula, table, y, weights, reference or {}, keys, cluster)
+    if kinship is None:
+        return request
+    sample = request.sample
+    matrix = read_kinship(
+        kinship, sample.index, np.broadcast_to(sample.row_weights > 0, len(sample.y))
+    )
+    return request._replace(sample=replace(sample, kinship=matrix))
 
 
 def without_columns(rows: TableRows) -> Request:
@@ -196,16 +208,7 @@ def from_table(
     cluster: str | None = None,
 ) -> Request:
     rows = read_rows(formula, table, y, weights, reference, keys, cluster)
-    products = [tuple(rows.variables[k] for k in term) for term in formula.terms]
-    nodes = {variable.name: formula.variables[k] for k, variable in rows.variables.items()}
-    recipe = Recipe(nodes, table.learned, weights if isinstance(weights, str) else None)
-    design = Design(
-        code_terms(products, formula.intercept),
-        formula.intercept,
-        formula.text,
-        recipe,
-        tuple(factor.name for factor in rows.absorbed),
-    )
+    design = design_of(formula, rows.variables, table, weights)
     require_room(design, rows.used.size)
     given, sources = (
         (rows.responses, rows.weights, rows.used),
@@ -216,22 +219,22 @@ def from_table(
         request = _grouped(design, rows.values, *given, groups)
         request.sample.sources.update({name: x[groups.order] for name, x in sources.items()})
         clusters = rows.clusters and rows.clusters._replace(codes=rows.clusters.codes[groups.order])
-        return _with_groupings(request, clusters)
+        return _with_groupings(request, clusters=clusters)
     matrix = np.empty((design.width - design.intercept, rows.used.size))
     fill_matrix(design, rows.values, matrix)
     matrix[:, rows.incomplete] = np.nan
     codes = {v.name: rows.values[v.name] for v in design.variables if v.is_factor}
     request = _ungrouped(design, matrix.T[:, None, :], *given, codes)
     request.sample.sources.update(sources)
-    return _with_groupings(request, rows.clusters, rows.absorbed)
+    return _with_groupings(
+        request, clusters=rows.clusters, absorbed=rows.absorbed, random=rows.random
+    )
 
 
-def _with_groupings(
-    request: Request, clusters: Grouping | None, absorbed: tuple[Grouping, ...] = ()
-) -> Request:
-    if not (clusters or absorbed):
+def _with_groupings(request: Request, **groupings: Any) -> Request:
+    if not any(groupings.values()):
         return request
-    return request._replace(sample=replace(request.sample, clusters=clusters, absorbed=absorbed))
+    return request._replace(sample=replace(request.sample, **groupings))
 
 
 def from_arrays(predictors: Any, y: Any, intercept: bool, weights: Any) -> Request:

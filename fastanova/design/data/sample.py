@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastanova.design.data.random_terms import RandomEffects
 from fastanova.kernels.simd.arrays import Floats, Ints, Slots
 from fastanova.kernels.simd.views import Problems, view_of
 from fastanova.runtime.slabs import Slabs, is_mapped
@@ -37,6 +38,7 @@ class Sample:
     group g is then ``bounds[g]:bounds[g + 1]``. ``codes`` has each factor's level in each row.
     ``index`` and ``column_labels`` are the input's, if it had any. ``sources`` are the numeric
     columns that the design uses only transformed or in interactions.
+    ``kinship`` is on the rows of some weight.
     ``y``, cell weights and stacked designs are the caller's own arrays; the rest are copies.
     """
 
@@ -57,6 +59,8 @@ class Sample:
     clusters: Grouping | None = None
     absorbed: tuple[Grouping, ...] = ()
     unswept: Unswept | None = None
+    random: tuple[RandomEffects, ...] = ()
+    kinship: Floats | None = None
 
     @property
     def count(self) -> int:

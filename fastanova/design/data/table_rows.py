@@ -1,5 +1,6 @@
 """Evaluate a formula's variables on a table, and find the rows that a fit can use."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +16,10 @@ from fastanova.design.data.matrices import as_matrix
 from fastanova.design.data.model_matrix import (
     as_factor,
     as_numeric,
+    fill_matrix,
     require_finite,
 )
+from fastanova.design.data.random_terms import RandomEffects
 from fastanova.design.data.responses import (
     Responses,
     Weights,
@@ -27,9 +30,9 @@ from fastanova.design.data.responses import (
 from fastanova.design.data.sample import Grouping
 from fastanova.design.data.table import Table
 from fastanova.design.data.typos import refuse_stray_words, refuse_twin_levels
-from fastanova.design.formula.expansion import Formula
+from fastanova.design.formula.expansion import Formula, RandomTerm, expand
 from fastanova.design.formula.syntax import FormulaError, Node, label, names_in
-from fastanova.design.formula.terms import Variable
+from fastanova.design.formula.terms import Design, Recipe, Variable, code_terms
 from fastanova.kernels.simd.arrays import Flags
 from fastanova.runtime.messages import Hint, Message
 
@@ -42,6 +45,7 @@ class TableRows(NamedTuple):
     keys: list[Categories]
     clusters: Grouping | None
     absorbed: tuple[Grouping, ...]
+    random: tuple[RandomEffects, ...]
     responses: Responses
     weights: Weights
     incomplete: Flags
@@ -127,11 +131,39 @@ def _clusters_of(name: str, labels: Categories, used: Flags) -> Grouping:
     return Grouping(name, labels.codes.copy())
 
 
-def _absorbed(factor: Sequence[Node], labels: Mapping[Node, Categories], used: Flags) -> Grouping:
+def _grouping(factor: Sequence[Node], labels: Mapping[Node, Categories], used: Flags) -> Grouping:
     for node in (node for node in factor if node.kind == "name"):
         refuse_twin_levels(label(node), labels[node], used)
     codes = crossed([labels[node] for node in factor]).codes
     return Grouping(":".join(map(label, factor)), codes.copy())
+
+
+def design_of(
+    formula: Formula, variables: Mapping[int, Variable], table: Table, weights: Any = None
+) -> Design:
+    products = [tuple(variables[k] for k in term) for term in formula.terms]
+    nodes = {variable.name: formula.variables[k] for k, variable in variables.items()}
+    recipe = Recipe(nodes, table.learned, weights if isinstance(weights, str) else None)
+    absorbed = tuple(":".join(map(label, factor)) for factor in formula.absorbed)
+    return Design(
+        code_terms(products, formula.intercept), formula.intercept, formula.text, recipe, absorbed
+    )
+
+
+def _random(
+    term: RandomTerm,
+    columns: list[Column],
+    labels: Mapping[Node, Categories],
+    table: Table,
+    used: Flags,
+) -> RandomEffects:
+    formula, grouping = expand(term.effects), _grouping(term.groups, labels, used)
+    variables, values = _variables_of(formula, columns, used, {})
+    design = design_of(formula, variables, table)
+    matrix = np.ones((design.width, used.size))
+    fill_matrix(design, values, matrix[design.intercept :])
+    levels = crossed([labels[node] for node in term.groups]).levels
+    return RandomEffects(*grouping, levels, matrix, term.correlated, design, term.groups)
 
 
 def read_rows(
@@ -146,15 +178,20 @@ def read_rows(
     columns = [evaluate.variable(node, table) for node in formula.variables]
     key_columns = [as_categories(table[key]) for key in keys]
     labels = [] if cluster is None else [as_categories(table[cluster])]
-    nodes = dict.fromkeys(node for factor in formula.absorbed for node in factor)
-    absorbed = {node: as_categories(evaluate.variable(node, table)) for node in nodes}
+    slopes = [
+        [evaluate.variable(node, table) for node in expand(term.effects).variables]
+        for term in formula.random
+    ]
+    groupings = [*formula.absorbed, *(term.groups for term in formula.random)]
+    nodes = dict.fromkeys(node for factor in groupings for node in factor)
+    grouped = {node: as_categories(evaluate.variable(node, table)) for node in nodes}
     responses = _responses_of(formula, table, y)
     checked_weights = weights_of(weights, responses, table)
     index = require_same_rows(**table.labelled, y=y, weights=weights)
     responses = responses._replace(row_index=index)
 
     incomplete = np.zeros(len(responses.values), dtype=np.bool_)
-    for column in [*columns, *key_columns, *labels, *absorbed.values()]:
+    for column in [*columns, *key_columns, *labels, *grouped.values(), *itertools.chain(*slopes)]:
         missing = missing_in(column)
         incomplete |= missing if missing.ndim == 1 else missing.any(axis=0)
     used = observed_rows(responses.values, checked_weights, ~incomplete)
@@ -167,7 +204,11 @@ def read_rows(
         values,
         key_columns,
         clusters,
-        tuple(_absorbed(factor, absorbed, used) for factor in formula.absorbed),
+        tuple(_grouping(factor, grouped, used) for factor in formula.absorbed),
+        tuple(
+            _random(*pair, grouped, table, used)
+            for pair in zip(formula.random, slopes, strict=True)
+        ),
         responses,
         checked_weights,
         incomplete,

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fastanova.design.formula.syntax import (
+    BARS,
     COMPARISONS,
     FormulaError,
     Node,
@@ -19,6 +20,14 @@ _MOST_PRODUCTS = 1_000_000
 _Terms = list[frozenset[int]]
 
 
+class RandomTerm(NamedTuple):
+    """Each level of the crossed ``groups`` has its own effects of the formula ``effects``."""
+
+    groups: tuple[Node, ...]
+    effects: str
+    correlated: bool
+
+
 class Formula(NamedTuple):
     """An expanded formula. ``terms`` are in R's order, each as positions in ``variables``."""
 
@@ -30,6 +39,7 @@ class Formula(NamedTuple):
     terms: tuple[tuple[int, ...], ...]
     intercept: bool
     absorbed: tuple[tuple[Node, ...], ...] = ()
+    random: tuple[RandomTerm, ...] = ()
 
 
 def _distinct(terms: Iterable[frozenset[int]]) -> _Terms:
@@ -63,6 +73,17 @@ class _Expander:
                 if not self.dot:
                     raise FormulaError("'.' stands for the other columns, and there are none")
                 return [self.variable(Node("name", name)) for name in self.dot]
+            case "call" if node.text == "Error":
+                raise FormulaError(
+                    f"in place of {deparse(node)}, use fastanova.repeated with subject=, "
+                    "or a random "
+                    "effect such as (1 | subject)"
+                )
+            case "chain" if node.labels[0] in BARS:
+                raise FormulaError(
+                    f"({deparse(node)}) is a random effect, which can only be added to "
+                    "a formula, with +"
+                )
             case "name" | "call":
                 return [self.variable(node)]
             case "number" if node.text in ("0", "1"):
@@ -125,6 +146,37 @@ def _absorbed(node: Node) -> tuple[tuple[Node, ...], ...]:
     return tuple(tuple(nodes[k] for k in sorted(term)) for term in finest)
 
 
+def _random_terms(node: Node) -> list[RandomTerm]:
+    """Those of ``effects | groups``, where a/b stands for a and a:b."""
+    (effects, groups), expander = node.args, _Expander(())
+    nested = groups.kind != "chain" or set(groups.labels) <= {"/", ":"}
+    terms = expander.expand(groups, adding=True) if nested and "." not in names_in(node) else []
+    if not terms:
+        raise FormulaError(f"in ({deparse(node)}), name one grouping after the bar: g, a:b or a/b")
+    nodes, text = tuple(expander.variables), f"~ {deparse(effects)}"
+    return [
+        RandomTerm(tuple(nodes[k] for k in sorted(term)), text, node.labels == ("|",))
+        for term in terms
+    ]
+
+
+def _without_random(node: Node, found: list[RandomTerm]) -> Node | None:
+    """The fixed part of a sum, if it has one. Its random terms go to ``found``."""
+    if node.kind == "group" and node.args[0].labels[:1] in (("|",), ("||",)):
+        found += _random_terms(node.args[0])
+        return None
+    if node.kind != "chain" or node.labels[0] not in "+-":
+        return node
+    parts = [
+        (sign, _without_random(x, found) if sign == "+" else x)
+        for sign, x in zip("+" + "".join(node.labels), node.args, strict=True)
+    ]
+    signs, kept = zip(
+        ("+", Node("number", "1")), *((sign, x) for sign, x in parts if x), strict=True
+    )
+    return Node("chain", "", kept, signs[1:]) if len(kept) > 1 else None
+
+
 @lru_cache(maxsize=256)
 def expand(text: str, columns: tuple[str, ...] = (), may_absorb: bool = False) -> Formula:
     """Read a formula. ``.`` stands for the ``columns`` that are not on its left."""
@@ -139,6 +191,12 @@ def expand(text: str, columns: tuple[str, ...] = (), may_absorb: bool = False) -
             raise FormulaError(f"only lm can absorb factors; write those of {text!r} as terms")
         right, after = right.args
         absorbed, on_left = _absorbed(after), on_left | names_in(after)
+    random: list[RandomTerm] = []
+    right = _without_random(right, random) or Node("number", "1")
+    if random and (absorbed or not may_absorb):
+        problem = "cannot go with absorbed factors" if absorbed else "are fitted only by lm"
+        raise FormulaError(f"random effects {problem}, as in {text!r}")
+    on_left = on_left.union(*(names_in(node) for term in random for node in term.groups))
     expander = _Expander(tuple(name for name in columns if name not in on_left))
     terms = sorted(expander.expand(right, adding=True), key=len)
     for response in responses:
@@ -158,6 +216,7 @@ def expand(text: str, columns: tuple[str, ...] = (), may_absorb: bool = False) -
         tuple(tuple(sorted(term)) for term in terms),
         expander.intercept,
         absorbed,
+        tuple(dict.fromkeys(random)),
     )
 
 

@@ -41,10 +41,11 @@ _TOKEN = re.compile(
     (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?L?)
     |(?P<name>{_NAME}|`(?:[^`\\]|\\.)+`)
     |(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-    |(?P<symbol>%in%|\*\*|[<>=!]=|[-+*/^:~(),=<>|]))""",
+    |(?P<symbol>%in%|\*\*|\|\||[<>=!]=|[-+*/^:~(),=<>|]))""",
     re.VERBOSE,
 )
 COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
+BARS = ("|", "||")
 _LOOSEST_FIRST = (COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))
 _UNSPACED = ("/", "^", ":")
 _DEEPEST = 40
@@ -52,7 +53,7 @@ _DEEPEST = 40
 _REMEDIES = (
     (r"\w\$[\w.]|\w\[[\[,\"']", " Name a column alone, as x in place of d$x."),
     (r"\w::", " Name a function alone, as poly in place of stats::poly."),
-    (r"\|", " Random effects are not supported. Absorb factors after one |, as in y ~ x | a + b."),
+    (r"\|", " Write random effects as (1 | g), and absorbed factors after one |: y ~ x | a + b."),
     (
         r"[^-+*/^:~(),=<>\w\s.]|[\w)]\s+[\w(]|\b\d+[^\W\d]",
         " Put a name with spaces or symbols in `backticks`.",
@@ -65,6 +66,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text, self.position, self.depth = text.rstrip(), 0, 0
         self.kind = self.token = ""
+        self.calls = 0  # that are open, inside which a bar means nothing
         self.advance()
 
     def fail(self, problem: str) -> NoReturn:
@@ -126,12 +128,14 @@ class _Parser:
                 f"expected a name or a number but found {repr(token) if token else 'the end'}"
             )
         inner = self.expression()
+        if self.token in BARS and not self.calls:
+            inner = Node("chain", labels=(self.advance(),), args=(inner, self.expression()))
         self.expect(")")
         return Node("group", "", (inner,))
 
     def call(self, function: str) -> Node:
         args: list[Node] = []
-        labels = []
+        labels, self.calls = [], self.calls + 1
         while not args or self.token == ",":
             self.advance()
             argument, label = self.expression(), ""
@@ -141,6 +145,7 @@ class _Parser:
             args.append(argument)
             labels.append(label)
         self.expect(")")
+        self.calls -= 1
         return Node("call", function, tuple(args), tuple(labels))
 
 

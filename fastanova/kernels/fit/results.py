@@ -13,10 +13,10 @@ from fastanova.kernels.simd.lanes import Lanes
 
 # The bits of ``fastanova.Status``.
 CONSTANT, PERFECT_FIT, NON_FINITE, ALIASED, NO_RESIDUAL_DF = 1, 2, 4, 8, 16
+AT_BOUNDARY, NOT_CONVERGED = 32, 64
 
 # Whole values of ``status`` that never reach the user.
-NEEDS_PRECISION = 32
-NEEDS_OWN_FACTOR = 64
+NEEDS_PRECISION, NEEDS_OWN_FACTOR = 128, 192
 
 CLASSICAL = -1  # otherwise a ``cov`` is the k of HCk
 

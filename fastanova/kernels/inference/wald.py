@@ -37,7 +37,7 @@ from fastanova.kernels.simd.lanes import (
 
 _SINGULAR_BELOW = ALIASED_BELOW * EPSILON
 MEAN, RESID_NORM, _MEAT_SIZE = range(3)
-SHARED, UPDATED, _OWN, DEFERRED = range(4)
+SHARED, UPDATED, OWN, DEFERRED = range(4)
 
 
 class Fits(NamedTuple):
@@ -117,12 +117,12 @@ def gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[in
     A response with its own factor has its own rows, and so comes alone.
     """
     count, members, p = 0, work.members, work.effects.shape[0]
-    while start < stop and count < (1 if kind == _OWN else LANES):
+    while start < stop and count < (1 if kind == OWN else LANES):
         own = fits.factor_of.size > 0 and fits.factor_of[np.uint64(start)] > 0
         updated = fits.update_of.size > 0 and fits.update_of[np.uint64(start)] >= 0
         plain = DEFERRED if fits.meat_of.size and fits.meat_of[np.uint64(start)] < 0 else SHARED
         members[np.uint64(count)] = start
-        count += kind == (_OWN if own else UPDATED if updated else plain)
+        count += kind == (OWN if own else UPDATED if updated else plain)
         start += 1
     if count == 0:
         return start, 0
@@ -152,7 +152,7 @@ def gather(fits: Fits, kind: int, start: int, stop: int, work: Work) -> tuple[in
 
 
 @inlined
-def _may_have(fits: Fits, kind: int) -> bool:
+def may_have(fits: Fits, kind: int) -> bool:
     return kind == SHARED or (fits.update_of if kind == UPDATED else fits.factor_of).size > 0
 
 
@@ -242,6 +242,16 @@ def _whiten(first: int, r: int, value: Lanes, noise: Lanes, work: Work) -> Lanes
 
 
 @inlined
+def value_of(
+    rows: Directions, r: int, updated: bool, wanted: bool, scale: Lanes, work: Work
+) -> Lanes:
+    """`apply`, for row r made orthonormal to the earlier ones of its hypothesis on each response's
+    own data. If ``wanted``, it goes to ``vectors[r]``."""
+    value = apply(rows.values[r], updated, wanted, work, work.vectors[r if wanted else 0]) * scale
+    return _whiten(rows.firsts[r], r, value, splat(0.0), work) if updated else value
+
+
+@inlined
 def sum_squares(
     fits: Fits, rows: Directions, count: int, updated: bool, robust: bool, work: Work
 ) -> None:
@@ -257,10 +267,7 @@ def sum_squares(
         owner = rows.owners[r]
         if owner < 0 and not updated:
             continue
-        vector = work.vectors[r if by_lane else 0]
-        value = apply(rows.values[r], updated, by_lane, work, vector) * scale
-        if updated:
-            value = _whiten(rows.firsts[r], r, value, splat(0.0), work)
+        value = value_of(rows, r, updated, by_lane, scale, work)
         if robust:
             store(value, work.values, r)
         elif owner >= 0:
@@ -292,14 +299,14 @@ def answer(
     For a response with its own factor, ``own_ranks[:, j]`` gets each term's df.
     """
     terms = sums.shape[0]
-    for kind in (SHARED, UPDATED, _OWN):
+    for kind in (SHARED, UPDATED, OWN):
         position = start
-        while position < stop and _may_have(fits, kind):
+        while position < stop and may_have(fits, kind):
             position, members = gather(fits, kind, position, stop, work)
             if members == 0:
                 break
             rows, count = shared_rows, shared_rows.owners.size
-            if kind == _OWN:
+            if kind == OWN:
                 j, rows = work.members[0], work.own_rows
                 count = term_directions(
                     fits.factors, fits.factor_of[j] + 0, hypotheses, work.own, rows
@@ -350,14 +357,14 @@ def fill_estimates(
     """Fill the contrasts, a term's estimates or the coefficients, and unless ``spread`` is empty
     their standard deviations over the errors' or over ``resid_norm``."""
     p, count = work.effects.shape[0], coef.shape[0]
-    for kind in (SHARED, UPDATED, _OWN):
+    for kind in (SHARED, UPDATED, OWN):
         position = start
-        while position < stop and _may_have(fits, kind):
+        while position < stop and may_have(fits, kind):
             position, members = gather(fits, kind, position, stop, work)
             if members == 0:
                 break
             rows = shared_rows
-            if kind == _OWN:
+            if kind == OWN:
                 rows, slot = work.own_rows, fits.factor_of[work.members[0]] + 0
                 directions_of_estimates(fits.factors, slot, hypotheses, work.own, rows)
             by_lane = kind == UPDATED or work.meat.size > 0

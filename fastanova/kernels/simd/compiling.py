@@ -60,6 +60,11 @@ def helper(function: _Function) -> _Function:
     return cast(_Function, _compiled(function, **ONLY_FOR_KERNELS))
 
 
+def apart(function: _Function) -> _Function:
+    """Compile a large helper that an `inlined` one calls, from which it would inherit inlining."""
+    return cast(_Function, _compiled(function, **ONLY_FOR_KERNELS, forceinline=False))
+
+
 def inlined(function: _Function) -> _Function:
     """Compile a helper into its callers, so that its vectors stay in registers."""
     return cast(_Function, _compiled(function, **ONLY_FOR_KERNELS, forceinline=True))

@@ -22,9 +22,11 @@ from fastanova.kernels.simd.lanes import (
     present,
     set_bits,
     splat,
+    sqrt,
     store,
     where,
 )
+from fastanova.kernels.special.logarithm import EXP_FLOOR, exp, log, log1p
 from fastanova.kernels.special.polynomials import (
     NODES,
     NODES_TO_POWERS,
@@ -42,10 +44,8 @@ OCTAVES = 48  # a table covers this many doublings of F, centred on 1
 _RUN = 256
 _PIECE_TOLERANCE = 1e-13
 
-_LOG_TWO_HIGH, _LOG_TWO_LOW = math.log(2.0), 2.3190468138462996e-17
-_ROUNDER = 1.5 * 2.0**MANTISSA_BITS
-_EXP_SERIES = tuple(1.0 / math.factorial(k) for k in range(13, -1, -1))
-_EXP_FLOOR = -700.0
+# The lower tail's series serves where it is short, and where one less its sum keeps 13 digits.
+_MOST_TERMS, _MOST_LOWER_TAIL = 64, 0.98
 
 
 @helper
@@ -142,11 +142,60 @@ def equivalent_ratio(
     return low
 
 
+@inlined
+def _stirling_errors(z: Lanes) -> Lanes:
+    """Small arguments are first raised by 10."""
+    small, product, total = z < 10.0, z, splat(0.0)
+    raised = where(small, z + 10.0, z)
+    inverse = 1.0 / raised
+    for coefficient in _STIRLING:
+        total = fma(total, inverse * inverse, coefficient)
+    if not set_bits(small):
+        return total * inverse
+    for k in range(1, 10):
+        product *= (z + k) * inverse
+    steps = fma(z + 0.5, log1p(10.0 / z), -10.0) - log(product / z)
+    return fma(total, inverse, where(small, steps, 0.0))
+
+
+@helper
+def _lower_tails(ratio: Lanes, a: Lanes, b: Lanes, error_of_b: Lanes) -> Lanes:
+    """The series of `_log_tail`, for each lane's own df. NaN where it does not serve."""
+    x = 1.0 / (1.0 + ratio)
+    y = ratio * x
+    gap = a * y - b * x
+    errors = _stirling_errors(a + b) - _stirling_errors(a) - error_of_b
+    log_y = where(gap > -0.5 * b, log1p(gap / b), log(y * (a + b) / b))
+    log_front = fma(a, log1p(-gap / a), fma(b, log_y, errors - _HALF_LOG_TWO_PI))
+    usual = (log_front > -20.0) & (y < 0.6) & (gap < 0.5 * a) & (gap < 3.0 * sqrt(b + 1.0))
+    term, total = where(usual, 1.0, 0.0), splat(1.0)
+    for k in range(1, _MOST_TERMS, 2):
+        both = (a + b + (k - 1.0)) * y / ((b + k) * (b + (k + 1.0))) * term
+        term = both * ((a + b + k) * y)
+        total += fma(both, b + (k + 1.0), term)
+        term = where(term > 1e-17 * total, term, 0.0)
+        if not set_bits(term > 0.0):
+            break
+    lower = exp(where(usual, log_front, 0.0)) * total * sqrt(a / ((a + b) * b))
+    return where(usual & (term == 0.0) & (lower < _MOST_LOWER_TAIL), lower, np.nan)
+
+
 @kernel
 def tail_directly(ratio: Floats, df1: Floats, df2: Floats, as_log: bool, out: Floats) -> None:
     """Compute each tail without a table. An array of df may have one element for all."""
+    whole, halves = ratio.size // LANES * LANES, splat(0.5 * df1[0] if df1.size else 1.0)
+    error = _stirling_errors(halves)
+    for j in range(0, whole, LANES):
+        if df1.size > 1:
+            halves = 0.5 * load(df1, j)
+            error = _stirling_errors(halves)
+        others = 0.5 * (load(df2, j) if df2.size > 1 else splat(df2[0]))
+        lower = _lower_tails(load(ratio, j), others, halves, error)
+        store(log1p(-lower) if as_log else 1.0 - lower, out, j)
     a = b = log_peak = np.nan
     for j in range(ratio.size):
+        if j < whole and not math.isnan(out[j]):
+            continue
         next_a, next_b = 0.5 * df2[min(j, df2.size - 1)], 0.5 * df1[min(j, df1.size - 1)]
         if next_a != a or next_b != b:
             a, b = next_a, next_b
@@ -229,17 +278,6 @@ def _build_piece(table: TailTable, row: int, work: Floats) -> None:
         table.failed[row] = True
 
 
-@inlined
-def _exp(x: Lanes) -> Lanes:
-    """exp for x in [_EXP_FLOOR, 0]."""
-    twos = fma(x, 1.0 / _LOG_TWO_HIGH, _ROUNDER) - _ROUNDER
-    rest = fma(twos, -_LOG_TWO_LOW, fma(twos, -_LOG_TWO_HIGH, x))
-    value = splat(0.0)
-    for coefficient in _EXP_SERIES:
-        value = fma(value, rest, coefficient)
-    return value * from_leading_bits(twos + EXPONENT_BIAS, MANTISSA_BITS)
-
-
 @helper
 def _look_up(ratio: Floats, df2: Floats, table: TailTable, work: Work, out: Floats) -> None:
     """Fill ``out`` with log tails. Two short loops keep more vectors in flight than a long one."""
@@ -280,8 +318,8 @@ def tail_from_table(ratio: Floats, df2: Floats, table: TailTable, work: Work, ou
     for start in range(0, out.size, LANES):
         j = min(start, out.size - LANES)
         log_p = load(out, j) if j == start else last
-        ordinary = log_p > _EXP_FLOOR
-        store(_exp(where(ordinary, log_p, 0.0)), out, j)
+        ordinary = log_p > EXP_FLOOR
+        store(exp(where(ordinary, log_p, 0.0)), out, j)
         for k in range(LANES if set_bits(~ordinary) else 0):
-            if not lane(log_p, k) > _EXP_FLOOR:
+            if not lane(log_p, k) > EXP_FLOOR:
                 out[j + k] = math.exp(lane(log_p, k))

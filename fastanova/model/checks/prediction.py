@@ -21,6 +21,7 @@ from fastanova.kernels.rows.residuals import fill_residuals
 from fastanova.kernels.simd.arrays import Floats, padded, scratch
 from fastanova.kernels.simd.lanes import LANES
 from fastanova.kernels.simd.views import Problems, view_of
+from fastanova.model.checks.random_effects import Predicted
 from fastanova.model.fitting.factoring import inverse_of, times_inverse
 from fastanova.model.fitting.variances import FromRows
 from fastanova.model.inference.covariance import stacked
@@ -183,7 +184,7 @@ def at_rows(fit: FitState, x: NDArray[Any], with_spreads: bool) -> tuple[Floats,
         )
 
     tiling = by_cost(count, 20 + p * (3 + 0.05 * p), 256)
-    from_rows = with_spreads and isinstance(stats.variances, FromRows)
+    from_rows = with_spreads and (isinstance(stats.variances, FromRows) or bool(stats.mixed))
     if from_rows or (with_spreads and is_deferred(stats)):  # in turn, as each uses the threads
         for tile in range(tiling.tiles if count else 0):
             fill(*tiling.bounds(tile))
@@ -210,12 +211,23 @@ def predict(fit: FitState, new: Any, interval: str | None, level: float, weights
         rows = require_same_rows(**table.labelled) if table else labels_of(new)
         require_labels(labels_of(weights), "weights", rows, "new")
     means, low, df = at_rows(fit, x, interval is not None)
-    pick = 0 if fit.axis.single else slice(None)
+    pick, of_levels = 0 if fit.axis.single else slice(None), None
+    if stats.mixed and table is not None:
+        effects, of_levels, any_known = Predicted(fit, "predict").on_new_rows(table, len(x))
+        if any_known and interval is not None:
+            raise ValueError(
+                "a mixed model has intervals only for new levels, or for the average "
+                "one. Leave the "
+                "grouping columns out of the new rows."
+            )
+        means = means + effects
     if interval is None:
         return means[:, pick]
     noise = _new_weights(fit, weights, table, len(x)) if interval == "prediction" else None
     sigma, high = fit.covariance.sigma_over_scale(stats), output(*means.shape)
-    if noise is not None:
+    if noise is not None and of_levels is not None:  # its df are taken to be the mean's
+        np.hypot(low, np.sqrt(of_levels), out=low)
+    elif noise is not None:
         df = prediction_df(low, df, sigma, noise[:, None], fit.df_error)
     scale = np.broadcast_to(fit.covariance.scale(stats) * critical_t(level, df), means.shape)
 

@@ -91,6 +91,22 @@ class Factorisation:
         block, lane = np.divmod(slots, entries.shape[2])
         return pivot * np.where(slots < 0, 1.0, entries[block, -1, lane])
 
+    def log_determinant(self) -> Floats:
+        """The logarithm of the product of each response's pivots."""
+        p, (entries, slots) = self.estimable.size, (self.updates.entries, self.updates.slots)
+        pivots = np.where(
+            self.factors.kept[:, :p], np.diagonal(self.factors.upper[:, :p, :, 0], 0, 1, 2), 1.0
+        )
+        total = np.log(pivots).sum(axis=1)[self.factor_of if self.has_own else slice(1)]
+        if not slots.size:
+            return total
+        block, lane = np.divmod(np.maximum(slots, 0), entries.shape[2])
+        diagonal = entries[block[:, None], np.cumsum(np.arange(1, p + 1)) - 1, lane[:, None]]
+        updated = (slots >= 0) & (self.factor_of == 0 if self.has_own else True)
+        return total + np.log(
+            np.where(updated[:, None] & self.factors.kept[0, :p], diagonal, 1.0)
+        ).sum(axis=1)
+
     def take(self, index: Ints) -> "Factorisation":
         if not (self.has_own or self.updates.slots.size):
             return self

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fastanova.kernels.fit import results
 from fastanova.kernels.inference.wald import Fits
 from fastanova.kernels.simd.arrays import Floats, Ints, Slots
+from fastanova.model.fitting.components import Components
 from fastanova.model.fitting.factorisation import Factorisation
 from fastanova.model.fitting.storage import NO_ROWS, NO_TRIANGLES, ForSome, pick
 from fastanova.model.fitting.variances import FromRows, Meat, Moderation
@@ -28,7 +29,8 @@ class Stats:
 
     ``refined`` has the coefficients of the responses that were fitted in extra precision.
     ``variances`` is None for a classical fit. ``absorbed_df``, which may have one entry for all, is
-    the rank that absorbed factors add to the intercept.
+    the rank that absorbed factors add to the intercept. A ``mixed`` fit has the generalised
+    least-squares effects in that same basis, and the norm of its whitened residuals.
     """
 
     n: Slots
@@ -41,6 +43,7 @@ class Stats:
     refined: ForSome = NO_ROWS
     variances: Meat | FromRows | Moderation | None = None
     absorbed_df: Slots = field(default_factory=lambda: np.zeros(1, dtype=np.int32))
+    mixed: Components | None = None
 
     @property
     def count(self) -> int:
@@ -133,6 +136,7 @@ class Stats:
             self.refined.take(index),
             self.variances and self.variances.take(index),
             pick(self.absorbed_df, index),
+            self.mixed and self.mixed.take(index),
         )
 
 
@@ -160,4 +164,5 @@ def concatenate(parts: Sequence[Stats]) -> Stats:
         ForSome.join([part.refined for part in parts], counts),
         first.variances and first.variances.join(variances, counts),
         _joined([part.absorbed_df for part in parts], counts),
+        first.mixed and Components.join([part.mixed for part in parts if part.mixed]),
     )

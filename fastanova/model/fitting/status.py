@@ -27,6 +27,9 @@ class Status(enum.IntFlag):
     - ``NON_FINITE``: it has an infinite value.
     - ``ALIASED``: some design columns add no rank on its rows.
     - ``NO_RESIDUAL_DF``: it has no more rows than the design's rank.
+    - ``AT_BOUNDARY``: a mixed fit has a variance of exactly 0, or a correlation of 1 or -1. Its
+      results stand, and it brings no warning.
+    - ``NOT_CONVERGED``: a mixed fit's variances were not found, and its results are NaN.
 
     Examples
     --------
@@ -42,6 +45,8 @@ class Status(enum.IntFlag):
     NON_FINITE = results.NON_FINITE
     ALIASED = results.ALIASED
     NO_RESIDUAL_DF = results.NO_RESIDUAL_DF
+    AT_BOUNDARY = results.AT_BOUNDARY
+    NOT_CONVERGED = results.NOT_CONVERGED
 
 
 class FitWarning(UserWarning):
@@ -63,6 +68,8 @@ MEANINGS = {
     Status.NON_FINITE: "not finite",
     Status.ALIASED: "aliased",
     Status.NO_RESIDUAL_DF: "without residual df",
+    Status.AT_BOUNDARY: "fitted with a variance of 0 or a correlation of ±1",
+    Status.NOT_CONVERGED: "without estimates of its variances",
 }
 
 
@@ -100,7 +107,7 @@ def warn(message: str) -> None:
 
 
 def warn_of(status: NDArray[np.uint8], also: str = "") -> None:
-    if counts := describe(status):
+    if np.count_nonzero(status) and (counts := describe(status & ~np.uint8(Status.AT_BOUNDARY))):
         warn(Message(f"{counts}. What is undefined is NaN", Hint.SEE_STATUS, f". {also}".rstrip()))
     elif also:
         warn(also)

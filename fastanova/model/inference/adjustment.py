@@ -124,7 +124,7 @@ def _variation_by_pairs(basis: Floats, adjusted: Floats) -> Floats:
     return total
 
 
-def df_for(q: int, variation: Floats) -> Floats:
+def df_for(q: int | Ints, variation: Floats) -> Floats:
     with quiet():
         return q * (q + 1) / np.where(variation > 0, variation, np.nan)
 

@@ -6,14 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from fastanova.design.data.sample import Sample
+from fastanova.kernels.inference.hypothesis import Directions
+from fastanova.kernels.simd.arrays import Flags, Floats, Ints
 from fastanova.model.fitting.absorbing import sandwich_for, without_gaps
 from fastanova.model.fitting.factoring import Factored
 from fastanova.model.fitting.stats import Stats
 from fastanova.model.fitting.status import warn
 from fastanova.model.fitting.variances import FromRows
 from fastanova.model.inference import directions
+from fastanova.model.inference.adjustment import df_for, run_bounds
 from fastanova.model.inference.clustered import Question, SharedDesign
 from fastanova.model.inference.distributions import critical_f, upper_tail
+from fastanova.model.inference.ftests import quiet
 from fastanova.model.inference.state import FitState
 from fastanova.runtime.messages import Hint, Message
 
@@ -52,6 +56,31 @@ def _typical_design(fit: FitState) -> Sample:
     return replace(sample, x=x, row_weights=weights, bounds=np.array([0, len(x)]))
 
 
+def _holds(q: Ints, df: Floats, df_resid: Ints) -> Flags:
+    """Whether tests of q df, whose sandwiches have these effective df, keep near their level."""
+    return (
+        upper_tail((q * critical_f(_LEVEL, q, df_resid) / df)[None], q[None], df - q + 1)[0]
+        <= _MOST_SIZE
+    )
+
+
+def _least_df(design: Factored, question: Question, shared: Directions) -> tuple[Ints, Floats]:
+    """Each test's df, and a bound on its effective df that takes one pass over the rows.
+
+    A row of I - H has the sum of squares 1 - h. So the variation of ``adjustment.effective_df`` is
+    at most twice the sum of ‖d‖⁴ / (1 - h), where d is the row's entries in the directions.
+    """
+    (vectors, left), weights = design.orthonormal, design.factor.weights
+    owners = np.arange(question.size) if question.are_estimates else shared.owners
+    rows, owners = shared.values[: owners.size][owners >= 0, : design.p], owners[owners >= 0]
+    edges = run_bounds(owners) if owners.size else np.zeros(1, dtype=np.int64)
+    with quiet():
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        squares = np.add.reduceat(np.square(rows @ vectors[: design.p]) * weights, edges[:-1])
+        q, inflation = np.diff(edges), np.where(weights > 0, 1 / np.maximum(left, 0), 0.0)
+        return q, df_for(q, 2 * np.square(squares) @ inflation)
+
+
 def warn_if_liberal(fit: FitState, names: Sequence[str], ask: Callable[[], Question]) -> None:
     """Warn where HC0 to HC3, which take the residual df, have far fewer effective df.
 
@@ -67,12 +96,13 @@ def warn_if_liberal(fit: FitState, names: Sequence[str], ask: Callable[[], Quest
     if df_resid < 1 or design.orthonormal[1].min() > 1 - _HARMLESS_LEVERAGE / design.p**0.5:
         return
     find = directions.of_estimates if question.are_estimates else directions.of_terms
-    kind = sandwich_for(sample, "robust") if sample.absorbed else FromRows("robust", sample)
     shared = find(design.saved, question.hypotheses)
+    if not sample.absorbed and _holds(*_least_df(design, question, shared), df_resid).all():
+        return
+    kind = sandwich_for(sample, "robust") if sample.absorbed else FromRows("robust", sample)
     found = SharedDesign(replace(kind, name="robust"), design, question, shared)
-    q = np.diff(found.asked.bounds)[:, None]
-    sizes = upper_tail(q * critical_f(_LEVEL, q, df_resid) / found.df, q, found.df - q + 1)
-    liberal = [names[k] for k in found.tests[~(sizes[:, 0] <= _MOST_SIZE)] if names[k]]
+    holds = _holds(np.diff(found.asked.bounds), found.df[:, 0], df_resid)
+    liberal = [names[k] for k in found.tests[~holds] if names[k]]
     if liberal:
         warn(
             Message(

@@ -27,7 +27,7 @@ class Coefficients:
         shared = of_estimates(stats.factorisation.factors, hypotheses)
         self.df = self.covariance.fill_estimates(stats, hypotheses, shared, estimate, spread)
         refined = stats.refined.holders
-        if refined.size and not asked:
+        if refined.size and not asked and stats.mixed is None:
             estimate[:, refined] = stats.refined.entries[stats.refined.slots[refined]].T
             spread[:, refined] = np.where(
                 np.isnan(estimate[:, refined]), np.nan, spread[:, refined]

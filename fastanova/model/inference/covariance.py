@@ -1,4 +1,4 @@
-"""How a hypothesis is tested: classically, with moderated variances, or by a sandwich.
+"""How a hypothesis is tested: classically, with moderated variances, by a sandwich, or mixed.
 
 A hypothesis is some directions among the effects, chosen by the type of the table. Its `Covariance`
 gives their Wald statistic, their standard errors, and the denominator df. A kind holds no data:
@@ -11,14 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanova.kernels.fit.results import CONSTANT, NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
+from fastanova.kernels.fit.results import (
+    CONSTANT,
+    NO_RESIDUAL_DF,
+    NON_FINITE,
+    NOT_CONVERGED,
+    PERFECT_FIT,
+)
 from fastanova.kernels.inference import wald
 from fastanova.kernels.inference.hypothesis import Directions, Hypotheses
 from fastanova.kernels.simd.arrays import Floats, Ints
 from fastanova.kernels.simd.lanes import LANES
 from fastanova.model.fitting.stats import Stats
 from fastanova.model.fitting.variances import FromRows, Meat, Moderation
-from fastanova.model.inference import clustered, directions, sandwich
+from fastanova.model.inference import clustered, directions, sandwich, satterthwaite
 from fastanova.model.inference.ftests import FTests, quiet
 from fastanova.runtime.memory import output
 from fastanova.runtime.tiles import by_cost, map_tiles
@@ -64,6 +70,7 @@ class Covariance:
     """The classical kind, σ² I, from which the others differ."""
 
     uses_sandwich = False
+    has_own_sums = False  # whether a table shows its Wald statistics as the sums of squares
     untestable_flags = CONSTANT | NON_FINITE | NO_RESIDUAL_DF
 
     def df(self, stats: Stats) -> NDArray[Any]:
@@ -212,22 +219,21 @@ class Sandwich(Covariance):
         return super()._ratio(stats, sums)
 
 
+def _ranks(stats: Stats, hypotheses: Hypotheses, shared: Directions, values: Floats) -> Ints:
+    if stats.factorisation.has_own:
+        return CLASSICAL_COVARIANCE.wald(stats, hypotheses, values).df
+    return np.bincount(shared.owners[shared.owners >= 0], minlength=len(values))[:, None]
+
+
 class SandwichFromRows(Sandwich):
     """The covariances "robust" and CR0 to CR3, where each test has its own df."""
 
     def _wald(
         self, stats: Stats, hypotheses: Hypotheses, shared: Directions, values: Floats
     ) -> Sums:
-        df = self._ranks(stats, hypotheses, shared, values)
+        df = _ranks(stats, hypotheses, shared, values)
         question = clustered.Question(hypotheses, len(values), are_estimates=False)
         return Sums(values, df, clustered.answer(stats, question, shared, values, df > 0))
-
-    def _ranks(
-        self, stats: Stats, hypotheses: Hypotheses, shared: Directions, values: Floats
-    ) -> Ints:
-        if stats.factorisation.has_own:
-            return CLASSICAL_COVARIANCE.wald(stats, hypotheses, values).df
-        return np.bincount(shared.owners[shared.owners >= 0], minlength=len(values))[:, None]
 
     def fill_estimates(
         self,
@@ -258,6 +264,56 @@ class SandwichFromRows(Sandwich):
         return FTests(ratio, sums.df, sums.effective_df - lost)
 
 
+class Mixed(Covariance):
+    """σ² C, where the variance components give C. ``errors`` is the kind that gives σ²."""
+
+    uses_sandwich = has_own_sums = True
+    untestable_flags = Covariance.untestable_flags | PERFECT_FIT | NOT_CONVERGED
+
+    def __init__(self, errors: Covariance) -> None:
+        self._errors = errors
+
+    def df(self, stats: Stats) -> NDArray[Any]:
+        return self._errors.df(stats)
+
+    def sigma(self, stats: Stats) -> Floats:
+        return self._errors.sigma(stats)
+
+    def sigma2(self, stats: Stats) -> Floats:
+        return self._errors.sigma2(stats)
+
+    def _wald(
+        self, stats: Stats, hypotheses: Hypotheses, shared: Directions, values: Floats
+    ) -> Sums:
+        df = _ranks(stats, hypotheses, shared, values)
+        return Sums(
+            values, df, satterthwaite.answer(stats, self.df(stats), hypotheses, shared, values)
+        )
+
+    def fill_estimates(
+        self,
+        stats: Stats,
+        hypotheses: Hypotheses,
+        shared: Directions,
+        estimate: Floats,
+        spread: Floats,
+    ) -> NDArray[Any]:
+        if not spread.size:
+            return super().fill_estimates(stats, hypotheses, shared, estimate, spread)
+        return satterthwaite.fill_estimates(
+            stats, self.df(stats), hypotheses, shared, estimate, spread
+        )
+
+    def tests(self, stats: Stats, sums: Sums) -> FTests:
+        plain = self._errors.tests(stats, sums)
+        if sums.effective_df is None:  # there is no term
+            return plain
+        with quiet():
+            return FTests(
+                plain.ratio * (plain.df_resid / sums.effective_df), sums.df, sums.effective_df
+            )
+
+
 CLASSICAL_COVARIANCE = Covariance()
 _KINDS = {
     type(None): CLASSICAL_COVARIANCE,
@@ -268,4 +324,5 @@ _KINDS = {
 
 
 def covariance_of(stats: Stats) -> Covariance:
-    return _KINDS[type(stats.variances)]
+    kind = _KINDS[type(stats.variances)]
+    return kind if stats.mixed is None else Mixed(kind)

@@ -19,7 +19,7 @@ from fastanova.runtime.tiles import by_cost, map_ranges, map_tiles
 _VALUES_A_TABLE, _VALUES_A_KEPT_TABLE = 3000, 750
 _MOST_TABLE_ROWS = 1 << 18
 _SAMPLE = 512
-_ENDLESS = 2.0**70
+ENDLESS = 2.0**70
 _kept_table = lru_cache(maxsize=32)(tails.new_table)
 
 
@@ -59,14 +59,21 @@ def _new_table(df1: float, df2: NDArray[Any], values: int, as_log: bool) -> tail
     return (tails.new_table if count > 1 else _kept_table)(df1, float(least), count, as_log)
 
 
+def _one_if_alike(values: NDArray[Any]) -> NDArray[Any]:
+    return (
+        values[:1]
+        if values.size and values[0] == values[-1] and (values == values[0]).all()
+        else values
+    )
+
+
 def upper_tail(ratio: Floats, df1: NDArray[Any], df2: NDArray[Any], as_log: bool = False) -> Floats:
     """P(F > ratio * df2 / df1), for ratios (k, m), df1 (k or 1, m or 1), and df2 (m or 1,) or
     (k, m or 1)."""
     k, m = ratio.shape
     if df2.ndim == 2:
-        rows = [
-            upper_tail(ratio[a, None], df1[a % len(df1), None], df2[a], as_log) for a in range(k)
-        ]
+        dfs = ((_one_if_alike(df1[a % len(df1)])[None], _one_if_alike(df2[a])) for a in range(k))
+        rows = [upper_tail(row[None], *df, as_log) for row, df in zip(ratio, dfs, strict=True)]
         return np.reshape(rows, (k, m))
     if ratio.size < _VALUES_A_KEPT_TABLE or m < LANES or (df2.dtype.kind == "f" and df2.size > 1):
         return _tail_directly(ratio, df1, df2, as_log)
@@ -130,4 +137,4 @@ def critical_t(level: float, df: NDArray[Any]) -> Floats:
 
 def chi_square_tail(statistic: Floats, df: NDArray[Any]) -> Floats:
     """It is F's with endless residual df, and these many change nothing that float64 holds."""
-    return upper_tail(statistic[None] / _ENDLESS, df[None], np.array([_ENDLESS]))[0]
+    return upper_tail(statistic[None] / ENDLESS, df[None], np.array([ENDLESS]))[0]

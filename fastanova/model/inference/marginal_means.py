@@ -18,6 +18,7 @@ from fastanova.design.formula.syntax import names_in
 from fastanova.design.formula.terms import Design, Term, Variable, combinations
 from fastanova.kernels.inference.hypothesis import of_contrasts
 from fastanova.kernels.simd.arrays import Floats, Ints
+from fastanova.model.inference import studentized_range
 from fastanova.model.inference.cautions import warn_if_liberal
 from fastanova.model.inference.clustered import Question
 from fastanova.model.inference.coefficients import Coefficients
@@ -203,10 +204,14 @@ def tukey(fit: FitState, name: str, level: float) -> "pd.DataFrame":
             np.copyto(critical, critical_t(level ** (1 / size), found.df), where=family == size)
         with quiet():
             adjusted = -np.expm1(family * np.log1p(-found.tests.p))
+    elif stats.mixed and stats.count:
+        critical, multiple = studentized_range.with_own_df(compared, found.df, found.t, level)
+        adjusted = studentized_range.adjusted(multiple, found.tests.p)
     else:
         df = np.fmax.reduce(found.df) if found.df.ndim == 2 else found.df
         spread = StudentizedRange(compared, df if stats.count else np.ones(1))
-        critical, adjusted = spread.critical_t(level), spread.adjusted(found.t, found.tests.p)
+        critical = spread.critical_t(level)
+        adjusted = studentized_range.adjusted(spread.log_multiple(found.t), found.tests.p)
     half = found.half_width(critical)
     labels = [
         ":".join(f.labels[k] for f, k in zip(term.factors, cell, strict=True)) for cell in cells

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastanova.kernels.fit.results import CONSTANT, NO_RESIDUAL_DF, NON_FINITE, PERFECT_FIT
+from fastanova.kernels.fit.results import ALIASED, AT_BOUNDARY, CONSTANT, NON_FINITE
 from fastanova.kernels.simd.arrays import Floats
 from fastanova.model.fitting.variances import Moderation
 from fastanova.model.inference.state import FitState
@@ -52,7 +52,9 @@ def moderated(fit: FitState, trend: bool) -> FitState:
     stats = fit.stats
     if stats.is_robust:
         raise ValueError(f"moderate needs a classical fit, not a robust one (cov={fit.cov!r})")
-    informs = stats.status & (CONSTANT | PERFECT_FIT | NON_FINITE | NO_RESIDUAL_DF) == 0
+    if stats.mixed and not stats.mixed.shared:
+        raise ValueError('moderate takes a mixed fit only if it was made with variances="shared"')
+    informs = stats.status & ~np.uint8(ALIASED | AT_BOUNDARY) == 0
     if (count := np.count_nonzero(informs)) < 2:
         raise ValueError(f"moderate needs many responses with a residual variance, not {count}")
     every_df = np.broadcast_to(stats.df_resid, stats.count)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastanova.design.data.sample import Sample
+from fastanova.model.fitting.equal_rows import row_codes
 from fastanova.model.fitting.factoring import Factored
 from fastanova.model.fitting.routes import fit_sample
 from fastanova.model.inference.state import FitState
@@ -54,8 +55,33 @@ def _has_the_columns(small: FitState, large: FitState) -> bool:
     )
 
 
+def _has_the_random_effects(small: FitState, large: FitState) -> bool:
+    """Whether each of the small model's covariance matrices is a part of one of the large one's."""
+    inner, outer = small.rows.sample, large.rows.sample
+    if inner.kinship is not None and not np.array_equal(inner.kinship, outer.kinship):  # type: ignore[arg-type]
+        return False
+
+    def columns(fit: FitState) -> list[tuple[Any, set[bytes]]]:
+        terms, blocks = fit.rows.sample.random, fit.stats.mixed.blocks if fit.stats.mixed else ()
+        return [
+            (
+                row_codes(terms[x.term].codes[:, None]),
+                {own.tobytes() for own in terms[x.term].columns[x.columns]},
+            )
+            for x in blocks
+            if x.term < len(terms)
+        ]
+
+    def alike(a: Any, b: Any) -> bool:
+        return bool(row_codes(np.column_stack([a, b])).max() == a.max() == b.max())
+
+    return all(
+        any(own <= more and alike(a, b) for b, more in columns(large)) for a, own in columns(small)
+    )
+
+
 def is_nested(small: FitState, large: FitState) -> bool:
-    """Whether the small design's columns add no rank to the large one's."""
+    """Whether the small design's columns add no rank to the large one's, nor any random effect."""
 
     def rank(sample: Sample, x: Any, intercept: bool) -> Any:
         joint = replace(sample, x=x, intercept=intercept)
@@ -64,6 +90,8 @@ def is_nested(small: FitState, large: FitState) -> bool:
         return Factored(joint.pooled()).estimable.sum()
 
     inner, outer = small.rows.sample, large.rows.sample
+    if not _has_the_random_effects(small, large):
+        return False
     if outer.layout != "stacked" and _has_the_columns(small, large):
         return True
     x = [outer.x, inner.x]

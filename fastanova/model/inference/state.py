@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fastanova.design.formula.terms import Design
 from fastanova.kernels.simd.arrays import Floats, Ints
+from fastanova.model.fitting.components import Components
 from fastanova.model.fitting.rows import Rows
 from fastanova.model.fitting.stats import Stats
 from fastanova.model.inference import criteria, sums_of_squares
@@ -51,6 +52,21 @@ class FitState:
                 "the terms, in place of after |."
             )
         return self
+
+    def by_least_squares(self, what: str) -> "FitState":
+        """This fit, for something that has no meaning with random effects."""
+        if self.stats.mixed:
+            raise ValueError(f"{what} is not defined for a mixed model")
+        return self
+
+    def ordinary(self, what: str) -> "FitState":
+        """This fit, for something that needs independent rows, and all its effects as columns."""
+        return self.by_least_squares(what).with_dummies(what)
+
+    def components(self, what: str) -> Components:
+        if self.stats.mixed is None:
+            raise ValueError(f"{what} needs a mixed model, with a term such as (1 | subject)")
+        return self.stats.mixed
 
     @property
     def mean(self) -> Floats:
@@ -105,8 +121,9 @@ class FitState:
 
     @property
     def whole_rank(self) -> Ints:
-        """The rank of the design with any absorbed factors."""
-        return self.stats.rank + self.stats.absorbed_df
+        """The rank of the design with any absorbed factors, and the variance components."""
+        components = len(self.stats.mixed.roots) if self.stats.mixed else 0
+        return self.stats.rank + self.stats.absorbed_df + components
 
     @property
     def df_model(self) -> Ints:
@@ -114,7 +131,7 @@ class FitState:
 
     @property
     def r2(self) -> Floats:
-        return self.model.explained[0]
+        return self.by_least_squares("R²").model.explained[0]
 
     @cached_property
     def adj_r2(self) -> Floats:
@@ -122,9 +139,13 @@ class FitState:
 
     @cached_property
     def ss_total(self) -> Floats:
-        return self.model.ss[0] + self.stats.ss_resid
+        return self.by_least_squares("ss_total").model.ss[0] + self.stats.ss_resid
 
     @cached_property
     def loglik(self) -> Floats:
         log_weights = self.source.sum_log_weights() if self.source else 0.0
-        return criteria.loglik(self.stats.n, self.stats.resid_norm, self.stats.status, log_weights)
+        stats = self.stats
+        if stats.mixed is None:
+            return criteria.loglik(stats.n, stats.resid_norm, stats.status, log_weights)
+        plain = criteria.loglik(stats.df_resid, stats.resid_norm, stats.status, log_weights)
+        return plain - stats.mixed.log_determinant / 2 - stats.factorisation.log_determinant()

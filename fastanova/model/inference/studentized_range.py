@@ -22,6 +22,7 @@ _SHARES = (np.arange(PIECES)[:, None] + (1 + NODES) / 2) / PIECES
 _POINTS = (KNEE * _SHARES / (1 - _SHARES)).ravel()
 _ALL_PAIRS_FROM = 60.0  # a range of standard normals at which no two pairs exceed it together
 _NEGLIGIBLE_LOG = 60.0
+_STEPS_AN_OCTAVE, _NEAREST = 8, (-1, 0, 1, 2)
 _ONE_TABLE = np.zeros(1, dtype=np.int64)
 
 
@@ -78,13 +79,10 @@ class StudentizedRange:
         self._pairs, self._df = cases.real * (cases.real - 1) / 2, cases.imag.copy()
         self._powers = np.concatenate([_estimated_variance(int(c.real), c.imag) for c in cases])
 
-    def adjusted(self, t: Floats, p: Floats) -> Floats:
-        """From the t statistics (pairs, responses) and their own p-values."""
+    def log_multiple(self, t: Floats) -> Floats:
+        """Of the p-values of the t statistics (pairs, responses)."""
         tables = np.tile(self._case_of, len(t)) if self._pairs.size > 1 else _ONE_TABLE
-        values = _look_up(np.abs(t) * math.sqrt(2), self._powers, tables)
-        np.exp(values, out=values)
-        values *= p
-        return np.minimum(values, 1.0, out=values)
+        return _look_up(np.abs(t) * math.sqrt(2), self._powers, tables)
 
     def critical_t(self, level: float) -> Floats:
         """By bisection, from one pair's limit to beyond Bonferroni's."""
@@ -102,3 +100,26 @@ class StudentizedRange:
             beyond = gap(middle) < 0
             a, b = np.where(beyond, a, middle), np.where(beyond, middle, b)
         return np.exp(a)[self._case_of]
+
+
+def adjusted(log_multiple: Floats, p: Floats) -> Floats:
+    values = np.exp(log_multiple, out=log_multiple)
+    values *= p
+    return np.minimum(values, 1.0, out=values)
+
+
+def with_own_df(k: Ints, df: Floats, t: Floats, level: float) -> tuple[Floats, Floats]:
+    """The critical t and the log multiple where each pair has its own ``df``, which need not be
+    whole. Both are interpolated in log df, to about six digits."""
+    steps = np.log2(np.where(df > 0, df, np.nan)).ravel() * _STEPS_AN_OCTAVE
+    below, (log_critical, log_multiple) = np.floor(steps), np.zeros((2, steps.size))
+    for node in _NEAREST:
+        weight = math.prod(
+            (steps - below - other) / (node - other) for other in _NEAREST if other != node
+        )
+        near = StudentizedRange(
+            np.broadcast_to(k, t.shape).ravel(), 2 ** ((below + node) / _STEPS_AN_OCTAVE)
+        )
+        log_critical += weight * np.log(near.critical_t(level))
+        log_multiple += weight * near.log_multiple(t.reshape(1, -1))[0]
+    return np.exp(log_critical).reshape(t.shape), log_multiple.reshape(t.shape)

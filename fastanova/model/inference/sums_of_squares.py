@@ -267,12 +267,14 @@ class Tested:
 
     @cached_property
     def classical(self) -> Sums:
-        return self.ask(CLASSICAL_COVARIANCE)
+        kind = covariance_of(self.stats)
+        return self.ask(kind if kind.has_own_sums else CLASSICAL_COVARIANCE)
 
     @cached_property
     def tests(self) -> FTests:
         kind = covariance_of(self.stats)
-        return kind.tests(self.stats, self.ask(kind) if kind.uses_sandwich else self.classical)
+        apart = kind.uses_sandwich and not kind.has_own_sums
+        return kind.tests(self.stats, self.ask(kind) if apart else self.classical)
 
     @cached_property
     def ss(self) -> Floats:

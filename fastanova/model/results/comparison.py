@@ -15,6 +15,7 @@ from fastanova.model.inference.nesting import is_nested, require_same_data
 from fastanova.model.inference.state import FitState
 from fastanova.model.results import printing
 from fastanova.model.results.fit import Fit
+from fastanova.model.results.likelihood_ratios import LikelihoodRatios
 from fastanova.model.results.tables import FResults
 from fastanova.report import layouts
 from fastanova.report.document import Document
@@ -135,10 +136,11 @@ class Comparison(FResults):
         )
 
 
-def compare(*fits: Fit) -> Comparison:
+def compare(*fits: Fit) -> Comparison | LikelihoodRatios:
     """Test each nested model against the one before it, and return a `Comparison`.
 
-    As in R, the denominator of every F is the largest model's residual mean square.
+    As in R, the denominator of every F is the largest model's residual mean square. If any model
+    is mixed, all are fitted again by maximum likelihood, and the result is `LikelihoodRatios`.
 
     Parameters
     ----------
@@ -160,16 +162,20 @@ def compare(*fits: Fit) -> Comparison:
         )
     if any(fit.stats.moderation for fit in states):
         raise ValueError("compare takes fits that are not moderated; use the larger one's test()")
-    largest = max(states, key=lambda fit: float(np.mean(fit.stats.rank)))
+    if any(fit.stats.mixed and fit.stats.mixed.shared for fit in states):
+        raise ValueError(
+            "compare takes fits that have their own variances; use the larger one's test()"
+        )
+    largest = max(states, key=lambda fit: float(np.mean(fit.whole_rank)))
     for first, second in pairwise(states):
         require_same_data(first, second)
     for pair in dict.fromkeys(
         [*pairwise(states), *((fit, largest) for fit in states if fit is not largest)]
     ):
-        small, large = sorted(pair, key=lambda fit: float(np.mean(fit.stats.rank)))
+        small, large = sorted(pair, key=lambda fit: float(np.mean(fit.whole_rank)))
         if not is_nested(small, large):
             raise ValueError(
                 f"{printing.formula_of(small)!r} is not nested in {printing.formula_of(large)!r}, "
-                "so no F test compares them. Compare their aic or bic instead."
+                "so no test compares them. Compare their aic or bic instead."
             )
-    return Comparison(states)
+    return (LikelihoodRatios if largest.stats.mixed else Comparison)(states)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastanova.kernels.simd.arrays import Floats
-from fastanova.model.checks import diagnostics, prediction
+from fastanova.model.checks import diagnostics, prediction, random_effects
 from fastanova.model.checks.influence import Influence, influence_in_rows
 from fastanova.model.checks.lack_of_fit import against_pure_error
 from fastanova.model.fitting.residuals import residuals_of
@@ -133,12 +133,12 @@ class Fit(Displayed):
     @property
     def ss_model(self) -> Any:
         """The regression sum of squares."""
-        return self._public(self.state.model.ss[0])
+        return self._public(self.state.by_least_squares("ss_model").model.ss[0])
 
     @property
     def ss_resid(self) -> Any:
         """The residual sum of squares."""
-        return self._public(self.state.stats.ss_resid)
+        return self._public(self.state.by_least_squares("ss_resid").stats.ss_resid)
 
     @property
     def ss_total(self) -> Any:
@@ -179,7 +179,7 @@ class Fit(Displayed):
 
     @property
     def loglik(self) -> Any:
-        """The normal log-likelihood at its maximum."""
+        """The normal log-likelihood at its maximum; for a mixed model, the restricted one."""
         return self._public(self.state.loglik)
 
     @property
@@ -276,7 +276,7 @@ class Fit(Displayed):
         >>> float(fit.lack_of_fit().p.round(3))
         0.003
         """
-        return Test(against_pure_error(self.state.with_dummies("lack_of_fit")))
+        return Test(against_pure_error(self.state.ordinary("lack_of_fit")))
 
     def predict(
         self, new: Any, interval: str | None = None, level: float = 0.95, *, weights: Any = None
@@ -284,6 +284,8 @@ class Fit(Displayed):
         """Predict the mean at new rows, as an array (rows,) or (rows, responses).
 
         With ``interval``, return a `Prediction` of three such arrays: ``(fit, low, high)``.
+        A mixed model adds the effects of the levels that it knows. Those of a new level, or of a
+        grouping that ``new`` lacks, are 0, and only such rows have intervals.
 
         Parameters
         ----------
@@ -317,7 +319,7 @@ class Fit(Displayed):
         array([0.35, 0.1 , 0.06, 0.47, 1.12])
         """
         return Influence._make(
-            map(self._arranged, influence_in_rows(self.state.with_dummies("influence").rows))
+            map(self._arranged, influence_in_rows(self.state.ordinary("influence").rows))
         )
 
     def diagnostics(self) -> "pd.DataFrame":
@@ -332,7 +334,7 @@ class Fit(Displayed):
         >>> bool(fa.ols(x, np.exp(x / 5)).diagnostics().reset_p[0] < 0.001)
         True
         """
-        return diagnostics.tests(self.state.with_dummies("diagnostics"))
+        return diagnostics.tests(self.state.ordinary("diagnostics"))
 
     def plot(self, kind: str = "fit", ax: Any = None, **options: Any) -> Any:
         """Draw one response's fit, and return the axes.
@@ -343,7 +345,8 @@ class Fit(Displayed):
             ``"fit"`` draws the curve with its confidence and prediction bands, ``"decomposition"``
             the sums of squares, ``"variance"`` how those change with the error variance,
             ``"observed"`` the response against the fitted values, and ``"residuals"`` four
-            diagnostic panels.
+            diagnostic panels. A mixed model has only ``"variances"``, its variances' shares, which
+            takes a whole batch.
         ax
             The matplotlib axes to draw on, one for each panel.
         **options
@@ -359,7 +362,11 @@ class Fit(Displayed):
         return pictures.plot(self.state.with_dummies("plot"), kind, ax, options)
 
     def _by_row(self, as_fitted: bool) -> Floats:
-        return self._arranged(residuals_of(self.state.rows, as_fitted))
+        values = self.state.rows.arranged(residuals_of(self.state.rows, as_fitted))
+        if self.state.stats.mixed:
+            effects = random_effects.Predicted(self.state, "fitted").on_the_rows()
+            values += effects if as_fitted else -effects
+        return values[:, 0] if self.state.axis.single and values.ndim == 2 else values
 
     def _arranged(self, values: Floats) -> Floats:
         values = self.state.rows.arranged(values)
@@ -369,7 +376,7 @@ class Fit(Displayed):
         """Return the fitted values, a row for each input row; NaN where a value was missing.
 
         With ``by=`` the groups share one column, in the input's order, and a selection
-        has only its own groups' rows.
+        has only its own groups' rows. A mixed model's include its random effects.
 
         Examples
         --------
@@ -389,6 +396,33 @@ class Fit(Displayed):
         array([ 0.1 , -0.13,  0.14, -0.29,  0.18])
         """
         return self._by_row(as_fitted=False)
+
+    def variances(self) -> "pd.DataFrame":
+        """Return a mixed model's variances, as a DataFrame with the residual one last.
+
+        A row whose ``other`` is not null is the covariance of two effects. ``share`` is the part of
+        a row's variance that each makes up, on average; a response's shares add up to 1.
+
+        Examples
+        --------
+        >>> data = {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]}
+        >>> fa.lm("y ~ (1 | g)", data).variances()[["group", "variance", "share"]].round(2)
+              group  variance  share
+        0         g     10.08   0.91
+        1  Residual      1.00   0.09
+        """
+        return random_effects.variances_frame(self.state)
+
+    def random_effects(self) -> "pd.DataFrame":
+        """Return a DataFrame of a mixed model's predicted effects, for each level and term.
+
+        Examples
+        --------
+        >>> data = {"g": list("aabbcc"), "y": [1.0, 2.0, 4.0, 5.0, 7.0, 9.0]}
+        >>> fa.lm("y ~ (1 | g)", data).random_effects().estimate.round(2).tolist()
+        [-3.02, -0.16, 3.18]
+        """
+        return random_effects.Predicted(self.state, "random_effects").frame(self.state.axis.labels)
 
     def summary(self) -> Document:
         """Return what R's ``summary`` prints, as a `Document`; for many responses, an overview.
@@ -455,8 +489,13 @@ class Fit(Displayed):
             "r2",
             "adj_r2",
         )
-        columns = {name: getattr(self, name) for name in before}
-        if isinstance(self.state.stats.variances, FromRows):
+        mixed = self.state.stats.mixed is not None
+        columns = {
+            x: getattr(self, x)
+            for x in before
+            if not (mixed and x.startswith(("ss_", "r2", "adj_")))
+        }
+        if mixed or isinstance(self.state.stats.variances, FromRows):
             columns["df_denominator"] = self.overall.df_resid
         columns |= {
             "statistic": self.overall.F,

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fastanova.design.arguments import as_flag
+from fastanova.design.arguments import as_flag, require_choice
 from fastanova.design.data import gate
 from fastanova.model.fitting.absorbing import fit_absorbed
 from fastanova.model.fitting.distributed import fit_anywhere
+from fastanova.model.fitting.mixed import fit_mixed
 from fastanova.model.fitting.rows import Rows
 from fastanova.model.fitting.status import warn_of
 from fastanova.model.fitting.variances import FromRows
@@ -17,8 +18,16 @@ from fastanova.model.inference.state import FitState
 from fastanova.model.results.fit import Fit, state_of
 
 
-def _fit(request: gate.Request, cov: str) -> Fit:
-    if request.sample.absorbed:
+def _fit(request: gate.Request, cov: str, shared: bool = False) -> Fit:
+    if request.sample.random or request.sample.kinship is not None:
+        if cov != "classical":
+            raise ValueError(
+                f"a mixed model has its own covariance, and takes none such as {cov!r}"
+            )
+        rows = Rows(request.sample, fit_mixed(request.sample, shared))
+    elif shared:
+        raise ValueError("shared variances are those of random effects, such as (1 | subject)")
+    elif request.sample.absorbed:
         rows = fit_absorbed(request.sample, cov)
     else:
         rows = Rows(request.sample, fit_anywhere(request.sample, cov))
@@ -39,6 +48,8 @@ def lm(
     by: str | Sequence[str] | None = None,
     cluster: str | None = None,
     cov: str | None = None,
+    kinship: Any = None,
+    variances: str = "own",
 ) -> Fit:
     """Fit a formula to one response or many, as R's ``lm`` does, and return a `Fit`.
 
@@ -47,7 +58,8 @@ def lm(
     formula
         R's syntax, such as ``"y ~ x + g"``, ``"cbind(a, b) ~ x"``, or ``"~ x + g"`` with ``y``.
         Factors after ``|``, as in ``"y ~ x | subject + year"``, are absorbed: the model is adjusted
-        for them, at no cost for their levels, and has no coefficients or tests of them.
+        for them, at no cost for their levels, and has no coefficients or tests of them. Terms
+        such as ``(1 + time | subject)`` are random effects, as in lme4, and are fitted by REML.
     data
         A pandas, Polars or Arrow table, or a dict of columns.
     y
@@ -67,6 +79,11 @@ def lm(
         holds in small samples: it is HC2, or with clusters CR2, with effective df for each test. It
         is the default with clusters. The textbook's are ``"HC0"`` to ``"HC3"``, with the residual
         df, and ``"CR0"`` to ``"CR3"``, with the number of clusters less one.
+    kinship
+        A known (rows, rows) covariance matrix, of a random effect that each row has.
+    variances
+        ``"shared"`` gives all the responses of a mixed model one set of variance ratios, a robust
+        consensus of their own. `moderate` takes such a fit.
 
     Examples
     --------
@@ -75,8 +92,10 @@ def lm(
     >>> dict(zip(fit.coef_names, fit.coef.round(2).tolist()))
     {'(Intercept)': 0.11, 'x': 0.98, 'gb': 1.06}
     """
-    request = gate.from_formula(formula, data, y, weights, reference, by, cluster)
-    return _fit(request, ("classical" if cluster is None else "robust") if cov is None else cov)
+    require_choice(variances, ("own", "shared"), "variances")
+    request = gate.from_formula(formula, data, y, weights, reference, by, cluster, kinship)
+    cov = ("classical" if cluster is None else "robust") if cov is None else cov
+    return _fit(request, cov, variances == "shared")
 
 
 def ols(

@@ -12,6 +12,7 @@ from fastanova.kernels.fit.results import ALIASED, NON_FINITE
 from fastanova.kernels.simd.arrays import Floats, Ints
 from fastanova.model.checks.influence import influence_in_rows
 from fastanova.model.checks.prediction import at_rows, prediction_df
+from fastanova.model.checks.random_effects import shares_by_group
 from fastanova.model.fitting.residuals import residuals_of
 from fastanova.model.inference import marginal_means
 from fastanova.model.inference.distributions import critical_t
@@ -163,7 +164,11 @@ _KINDS: dict[str, Callable[..., Any]] = {
 
 
 def plot(fit: FitState, kind: str, ax: Any, options: dict[str, Any]) -> Any:
-    require_choice(kind, _KINDS, "kind")
+    require_choice(kind, [*_KINDS, "variances"], "kind")
+    if kind == "variances":
+        fit.components("the picture of variances")
+        return fit_plots.variance_shares(shares_by_group(fit), ax, **options)
+    fit.by_least_squares(f'the {kind!r} picture, unlike "variances",')
     if fit.count != 1:
         raise ValueError(
             f"a picture shows one response, and this fit has {fit.count:,}. Select one, as in "

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastanova.design.arguments import require_choice
 from fastanova.design.formula.terms import RESIDUALS, Design
 from fastanova.kernels.simd.arrays import Floats
+from fastanova.model.checks import random_effects
 from fastanova.model.fitting.residuals import residuals_of
 from fastanova.model.fitting.status import describe
 from fastanova.model.fitting.variances import FromRows
@@ -54,7 +55,7 @@ def formula_of(fit: FitState) -> str:
     return f"{fit.axis.labels[0]} {text}" if text.startswith("~") and fit.axis.single else text
 
 
-def _status_note(status: NDArray[np.uint8]) -> list[str]:
+def status_note(status: NDArray[np.uint8]) -> list[str]:
     counts = describe(status)
     return [f"Note: {counts}."] if counts else []
 
@@ -76,12 +77,16 @@ def _notes(fit: FitState) -> list[str]:
         notes.append(_robust_note(kind))
     elif fit.cov != "classical":
         notes.append(f"Standard errors and F tests are robust ({fit.cov}).")
+    if (mixed := fit.stats.mixed) and mixed.shared:
+        notes.append("The variance ratios are the batch's consensus, and count as known.")
+    elif mixed:
+        notes.append("The variances are fitted by REML, and the df are Satterthwaite's.")
     if fit.stats.moderation is not None:
         notes.append(
             f"Variances are moderated: the residual mean square and df include a prior "
             f"of {fit.stats.moderation.prior_df:.3g} df."
         )
-    return notes + _status_note(fit.stats.status)
+    return notes + status_note(fit.stats.status)
 
 
 def _baseline(fit: FitState) -> list[str]:
@@ -117,7 +122,30 @@ def _residual_block(fit: FitState) -> tuple[layouts.Spread | None, int]:
     ), missing
 
 
+def _mixed_summary(fit: FitState) -> Document:
+    found, sample, parts = fit.coefficients, fit.rows.sample, random_effects.variances(fit)
+    rows = zip(parts.groups, parts.terms, parts.others, parts.values[:, 0], strict=True)
+    weights, effects = fit.rows.weights(), random_effects.Predicted(fit, "summary").on_the_rows()
+    with quiet():
+        scaled = ((residuals_of(fit.rows) - effects[:, 0]) * np.sqrt(weights) / fit.sigma)[
+            weights > 0
+        ]
+    levels = {term.group: np.unique(term.codes[weights > 0]).size for term in sample.random}
+    return layouts.mixed_summary(
+        formula_of(fit),
+        -2 * _one(fit.loglik),
+        layouts.Spread("Scaled residuals:", None, _quartiles(scaled, "linear")),
+        list(rows),
+        {"": _one(fit.stats.n)} | levels,
+        fit.design.coef_names,
+        [x[:, 0] for x in (found.estimate, found.se, found.t, found.tests.p, found.df)],
+        _notes(fit),
+    )
+
+
 def summary(fit: FitState) -> Document:
+    if fit.stats.mixed:
+        return _mixed_summary(fit)
     found, overall = fit.coefficients, term_tests.overall(fit).tests
     residuals, missing = _residual_block(fit)
     own_df = [found.df] if found.df.ndim == 2 else []
@@ -156,11 +184,11 @@ def coefficients(fit: FitState) -> Document:
     )
 
 
-def _quartiles(values: Floats) -> Floats:
+def _quartiles(values: Floats, method: Any = "nearest") -> Floats:
     defined = values[~np.isnan(values)]
     if not defined.size:
         return np.full(5, np.nan)
-    return np.quantile(defined, [0, 0.25, 0.5, 0.75, 1], method="nearest")
+    return np.quantile(defined, [0, 0.25, 0.5, 0.75, 1], method=method)
 
 
 def overview(fit: FitState) -> Document:
@@ -168,9 +196,13 @@ def overview(fit: FitState) -> Document:
     shown = fit.select(slice(None, None, step))
     measures = {
         "n": np.broadcast_to(shown.stats.n, shown.count),
-        "R-squared": shown.r2,
+        **({} if fit.stats.mixed else {"R-squared": shown.r2}),
         "sigma^2": shown.sigma2,
     }
+    if fit.stats.mixed:
+        measures |= {
+            f"share of {x}": share for x, share in random_effects.shares_by_group(shown).items()
+        }
     first = slice(fit.design.shown.start, layouts.MOST_ROWS)
     measures |= dict(
         zip(fit.design.coef_names[first], shown.coefficients.estimate[first], strict=True)
@@ -194,7 +226,7 @@ def _counts(names: Sequence[str], tests: FTests, alpha: float) -> list[layouts.C
         one = tests.row(row)
         p, df = one.p[0], one.df[0]
         tested = int(np.count_nonzero(~np.isnan(p)))
-        span = (int(df.min()), int(df.max())) if df.size else (0, 0)
+        span = (int(df.min()), int(np.ceil(df.max()))) if df.size else (0, 0)
         counts.append(
             layouts.Count(
                 name,
@@ -218,7 +250,7 @@ def f_table(
 ) -> Document:
     """Lay out F tests without sums of squares; for many responses, count the rejections."""
     if axis.count != 1:
-        footer = [*_status_note(status), "Get them all with to_frame()."]
+        footer = [*notes, *status_note(status), "Get them all with to_frame()."]
         return layouts.count_table(
             [f"{title} of {axis.count:,} responses"],
             _counts(names, found, alpha),
@@ -236,7 +268,7 @@ def f_table(
         names,
         columns,
         found.p[:, 0],
-        [*notes, *_status_note(status)],
+        [*notes, *status_note(status)],
     )
 
 
@@ -255,6 +287,15 @@ def anova(table: TableState, layout: str, alpha: float) -> Document:
             footer,
         )
     response = f"Response: {fit.axis.labels[0]}"
+    if layout == "r" and fit.stats.mixed:
+        found_df = {
+            "Num Df": found.df[:, 0],
+            "Den Df": np.broadcast_to(found.df_resid, found.F.shape)[:, 0],
+        }
+        squares = {"Sum Sq": table.tested.ss[:, 0], "Mean Sq": table.mean_squares[:, 0]}
+        heading = ["Analysis of Variance Table", kind, "", response]
+        columns = squares | found_df | {"F value": found.F[:, 0]}
+        return layouts.r_table(heading, fit.design.term_names, columns, found.p[:, 0], _notes(fit))
     if layout == "r":
         columns = {
             "Df": np.append(found.df[:, 0], fit.df_error),

@@ -259,7 +259,7 @@ class AnovaTable(FResults):
 
     @property
     def ss(self) -> Any:
-        """The sums of squares. They are classical whatever the fit's ``cov``."""
+        """The sums of squares: classical whatever the ``cov``, and F df σ² for a mixed model."""
         return self._public(self.state.tested.ss)
 
     @property
@@ -270,6 +270,7 @@ class AnovaTable(FResults):
     @property
     def partial_eta2(self) -> Any:
         """Partial eta squared: SS / (SS + residual SS) for each term."""
+        self.state.fit.by_least_squares("partial_eta2")
         return self._public(np.where(self._tests.df == 0, np.nan, self.state.tested.explained))
 
     def __iter__(self) -> Iterator[str]:
@@ -311,6 +312,7 @@ class AnovaTable(FResults):
             columns["df_resid"] = self._tests.df_resid
         columns |= self._test_columns(adjust)
         if residuals:
+            fit.by_least_squares("a row of residuals")
             if TOTAL in terms:
                 raise ValueError(
                     f"the name {TOTAL!r} is reserved for a row of this frame; rename that column"

@@ -1,0 +1,1 @@
+"""Variance components by restricted maximum likelihood (REML)."""
