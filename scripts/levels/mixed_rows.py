@@ -1,5 +1,7 @@
 """The rows for mixed models and repeated measures."""
 
+import itertools
+
 import numpy as np
 from rows import add, add_test, misses, noisy, with_gaps
 
@@ -37,12 +39,14 @@ for count in (6, 12, 50):
         data, text = grouped(count, ragged)
         add_term("intercepts", text, fit_of(data, INTERCEPT), "arm")
     add_term("intercepts", f"{text}; a small variance", fit_of(data, INTERCEPT, 0.3), "arm")
-    add_term("slopes", text, fit_of(data, SLOPE, slope=0.7), "time")
+    for ragged, term in itertools.product((False, True), ("time", "arm")):
+        data, text = grouped(count, ragged)
+        few = count < 50 and (ragged or term == "arm")
+        add_term("slopes", text, fit_of(data, SLOPE, slope=0.7), term, "misuse" if few else "mixed")
 
 data, text = grouped(12, True)
 add_term("intercepts", f"{text}; no variance", fit_of(data, INTERCEPT, 0), "arm")
 add_term("intercepts", f"{text}; 10% missing", fit_of(data, INTERCEPT, gaps=0.1), "time")
-add_term("slopes", text, fit_of(data, SLOPE, slope=0.7), "arm")
 add_term(
     "intercepts alone",
     f"{text} whose slopes vary",

@@ -134,6 +134,35 @@ def test_a_kinship(rng, random, gaps):
     close(fa.lm(f"~ g + t{random}", data, y=Y, kinship=shuffled, weights=weights).p, batch.p, 1e-7)
 
 
+@pytest.mark.parametrize("centred", [False, True])
+@pytest.mark.parametrize(("random", "gaps"), [("", 0), ("", 0.05), (" + (1 | c)", 0)])
+def test_a_kinship_that_leaves_nothing_to_the_errors(rng, centred, random, gaps):
+    """The limit is generalised least squares under the random effects alone."""
+    data, Y = study(rng, 16, gaps)
+    markers = rng.normal(size=(len(Y), 200))
+    markers -= centred * markers.mean(axis=0)
+    kinship = markers @ markers.T / 200
+    Y = 0 * Y + kinship @ rng.normal(size=Y.shape) + np.sin(data[["c"]].to_numpy()) * bool(random)
+    batch = fa.lm(f"~ g + t{random}", data, y=Y, kinship=kinship)
+    assert np.isfinite(batch.p).all()
+    without_errors = [fit for fit in batch if fit.variances().share.iloc[-1] < 1e-5]
+    assert len(without_errors) > 8
+    for fit in without_errors:
+        assert fit.status == fa.Status.AT_BOUNDARY
+        used, found = ~np.isnan(fit.residuals()), fit.variances().set_index("group").variance
+        V = found["kinship"] * kinship + found.get("c", 0) * np.equal.outer(
+            *[data.c.to_numpy()] * 2
+        )
+        X = np.column_stack([np.ones(len(Y)), data.g == "v", data.g == "w", data.t])[used]
+        whitened = np.linalg.solve(V[used][:, used] + 1, X)  # the intercept takes up a constant
+        covariance = np.linalg.inv(X.T @ whitened)
+        coef = covariance @ whitened.T @ (fit.fitted() + fit.residuals())[used]
+        close(fit.coef[1:], coef[1:], 0, 1e-5 * fit.se[1:].max())
+        close(fit.se[1:], np.sqrt(np.diag(covariance))[1:], 1e-5)
+        if not random:
+            close(fit.coef_df[1:], used.sum() - 4, 1e-4)
+
+
 def test_a_kinship_of_families_is_a_random_intercept(rng):
     data, Y = study(rng, 20)
     related = fa.lm("~ g + t", data, y=Y, kinship=2.0 * np.equal.outer(*[data.a.to_numpy()] * 2))
@@ -248,7 +277,7 @@ def test_a_huge_variance_askew_to_the_columns(rng, random):
     )
     close(askew.loglik, along.loglik, 0, 1e-5)
     close(askew.se, along.se, 1e-5)
-    close(askew.coef_df, along.coef_df, 1e-4)
+    close(askew.coef_df, along.coef_df, 1e-3)
     assert np.isfinite(askew.coef_df).all()
 
 

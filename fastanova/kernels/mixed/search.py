@@ -11,6 +11,9 @@ balanced design (Searle, Casella and McCulloch 1992, Variance Components, chapte
 Where a huge variance lies askew to the columns, beside a small one, the curvature along it is lost
 in rounding. The search then stops as ``SKEWED``, for the caller to turn the columns and ask again.
 
+Where the random effects span the rows, as a kinship may, D can level off as they all grow: the
+errors' variance is 0. The search stops on that plateau, and calls it a boundary.
+
 The caller evaluates its jets at ``roots`` for as long as `advance` asks.
 """
 
@@ -47,6 +50,7 @@ _SCORING_ABOVE, _DISTINCT = 0.05, 1e-7  # gains in D
 _ZERO_ROOT, _FLAT, _UNINFORMED = 1e-6, 1e-13, 1e-9
 MOST_SKEW = 30.0
 _LEAST_RESIDUAL = 1e-11  # of the least-squares residuals' sum of squares; below it is rounding
+_PLATEAU_RESIDUAL, _PLATEAU_CURVE, _PLATEAU_GAIN = 2e-6, 1e-2, 1e-3
 # The rows of ``Search.scalars``.
 DF, VALUE, RESIDUAL, OUTCOME, _BEST, _LOWEST, _BASE, _RUNNING, _SCORING, _NOISE, _WANTED, _SKEW = (
     range(12)
@@ -214,6 +218,18 @@ def _least_curvature(search: Search) -> Lanes:
 
 
 @helper
+def _on_the_plateau(search: Search) -> Lanes:
+    """Whether next to nothing is left of the errors, and D does not curve as all the roots grow."""
+    count, curve = search.roots.shape[0], splat(0.0)
+    for j in range(count):
+        along = splat(0.0)
+        for k in range(count):
+            along = fma(load(search.matrices, _AXES, j, k), load(search.roots, k, 0), along)
+        curve = fma(along * along, load(search.matrices, _HESSIAN, j, j), curve)
+    return (load(search.scalars, RESIDUAL) < _PLATEAU_RESIDUAL) & (abs(curve) < _PLATEAU_CURVE)
+
+
+@helper
 def _newton_step(search: Search) -> Lanes:
     """Returns twice its expected gain. It runs down any axis that curves the wrong way."""
     count, vectors, axes = search.roots.shape[0], search.vectors, search.matrices[_AXES]
@@ -301,7 +317,7 @@ def _step(model: Parameters, traces: Floats, whole: Floats, final: Jet, search: 
         if steps >= _PATIENT_STEPS
         else fma(1e-3 * noise, noise, _SOLVED)
     )
-    solved = accepted & (gain < enough)
+    solved = accepted & (gain < where(_on_the_plateau(search), _PLATEAU_GAIN, enough))
     # A later start is to stay near its own peak, if there is one.
     may_score = search.progress[0] == 0 or steps >= _STEPS_BEFORE_SCORING
     scores = (
@@ -369,7 +385,8 @@ def _conclude(model: Parameters, search: Search) -> None:
         store(moved, search.loadings, j, count, 0)
     for k in range(count):
         store(load(search.roots, k, 0), search.vectors, _NEWTON, k)
-    outcome = where(_tidy(model, search.vectors[_NEWTON], False, search) > 0.0, FOUND, AT_BOUNDARY)
+    inside = _tidy(model, search.vectors[_NEWTON], False, search) > 0.0
+    outcome = where(inside & ~_on_the_plateau(search), FOUND, AT_BOUNDARY)
     best = load(scalars, VALUE) if model.fixed else load(scalars, _BEST)
     outcome = where(
         (best < np.inf) & (best <= load(scalars, _LOWEST) + 10 * _DISTINCT), outcome, NOT_FOUND
