@@ -28,7 +28,6 @@ nav:
       - resampling.md
       - command-line.md
       - scale.md
-      - gpu.md
   - Reference:
       - reference/fitting.md
       - reference/fit.md

@@ -7,7 +7,7 @@ import subprocess
 import time
 import tracemalloc
 from collections import defaultdict
-from importlib.metadata import distributions
+from importlib.metadata import version
 from statistics import geometric_mean
 from timeit import timeit
 
@@ -92,8 +92,7 @@ def normal():
 
 def machine():
     packages = ("numpy", "scipy", "numba", "statsmodels", "scikit-learn", "polars-ds", "nilearn")
-    installed = {x.name.replace("_", "-"): x.version for x in distributions()}
-    versions = ", ".join(f"{name} {installed[name]}" for name in packages if name in installed)
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
     return f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}"
 
 

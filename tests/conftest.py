@@ -1,10 +1,8 @@
 import os
 import shutil
-import sys
 import warnings
 from pathlib import Path
 
-import cupy_twin
 import hypothesis
 import matplotlib
 import numpy as np
@@ -38,46 +36,6 @@ def reference():
 @pytest.fixture(scope="session")
 def rscript():
     return shutil.which("Rscript") or _absent("R is not installed")
-
-
-@pytest.fixture(scope="session")
-def has_gpu():
-    try:
-        with fa.config(device="cuda"):
-            return True
-    except (ImportError, OSError):
-        return False
-
-
-@pytest.fixture
-def cuda(has_gpu, monkeypatch):
-    """Let the device "cuda" be chosen: the real one, or else a twin on the CPU."""
-    for name, module in {} if has_gpu else cupy_twin.modules().items():
-        monkeypatch.setitem(sys.modules, name, module)
-
-
-@pytest.fixture
-def small_card(cuda):
-    """Gives a function that limits the card's memory to some bytes."""
-    pool = sys.modules["cupy"].get_default_memory_pool()
-    pool.free_all_blocks()
-    yield lambda size: pool.set_limit(size=size)
-    pool.set_limit(size=0)
-
-
-def pytest_addoption(parser):
-    parser.addoption("--cuda", action="store_true", help="send even tiny jobs to the GPU")
-
-
-@pytest.fixture(autouse=True)
-def on_the_chosen_device(request):
-    """With ``--cuda``, the tests of scans and permutations become tests of the GPU."""
-    if request.config.getoption("--cuda"):
-        request.getfixturevalue("cuda")
-        patch = request.getfixturevalue("monkeypatch")
-        patch.setattr("fastanova.runtime.settings._defaults", {"device": "cuda"})
-        patch.setattr("fastanova.screening.scan._MOST_KEPT_BY_A_CARD", 1.0)
-        patch.setattr("fastanova.resampling.shuffling._FEWEST_ON_A_CARD", 8)
 
 
 @pytest.fixture

@@ -149,9 +149,6 @@ def _add_files(parser: argparse.ArgumentParser, matrices: bool) -> None:
         metavar="BYTES",
         help="past it, matrices go to a temporary file (default: 1 GiB)",
     )
-    parser.set_defaults(device="cpu")
-    if matrices:
-        add("--device", choices=["cpu", "cuda"], help="cuda runs scans and permutations on a GPU")
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
@@ -282,7 +279,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "demo":
         demo.run()
         return
-    with fa.config(threads=arguments.threads, memory=arguments.memory, device=arguments.device):
+    with fa.config(threads=arguments.threads, memory=arguments.memory):
         getattr(commands, arguments.command)(arguments, _notify)
 
 

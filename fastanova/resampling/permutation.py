@@ -187,9 +187,8 @@ class PermutationTest(Displayed):
         blocks = []
         for run in np.split(order, run_bounds(owners[order])[1:-1]):
             part, plan = plans[owners[run[0]]]
-            blocks += [
-                (part, plan, members) for members in self._shuffler.blocks(part, places[run])
-            ]
+            pieces = np.array_split(places[run], -(-run.size // part.block_size))
+            blocks += [(part, plan, members) for members in pieces]
         maxima = np.zeros((2, total or self._most))
         counts = np.hstack(
             [self._shuffler.count(*block, maxima, _NO_SHARES) for block in progress_over(blocks)]

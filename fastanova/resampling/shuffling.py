@@ -5,20 +5,43 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastanova.kernels.fit.results import CLASSICAL
+from fastanova.kernels.resampling import permutations
 from fastanova.kernels.resampling.arrangements import Arrangements
-from fastanova.kernels.resampling.permutations import TestedColumns
+from fastanova.kernels.resampling.permutations import Observed, TestedColumns
+from fastanova.kernels.rows.orthonormal_fits import Bases
 from fastanova.kernels.simd.arrays import Floats, Ints
-from fastanova.kernels.simd.products import ROUGH_WIDE, rough_error
+from fastanova.kernels.simd.products import ROUGH_WIDE, TALL, new_rough, rough_error
 from fastanova.model.fitting.subsamples import Part
-from fastanova.resampling.counting import Block
+from fastanova.resampling.inputs import RESERVED_A_ROW
 from fastanova.runtime import executors
-from fastanova.runtime.devices import on_cuda
+from fastanova.runtime.cancelling import raise_if_cancelled
+from fastanova.runtime.seeds import Stream
+from fastanova.runtime.tiles import by_cost, map_ranges, map_tiles
 
 _STREAM_LENGTH, _STREAM_CELLS = 128, 1 << 20
 _FEWEST_ROUNDED = 8
 _MOST_ROUNDED_CELLS = 1 << 19
 _NANOSECONDS_A_CALL = 1e8
-_FEWEST_ON_A_CARD, _GROWTH = 256, 8
+
+
+def null_shifts(basis: Floats, tested: Floats) -> Floats:
+    """Return the shifts that refit a robust test's null model by weighted least squares.
+
+    ``tested`` are orthonormal directions among the rows, or 0. Each row's variance is taken to be
+    its leverage on them. Least squares would let a small, noisy group move the null model's mean,
+    and so shrink the residuals that the test rests on. For 4 such rows against 16, that doubles the
+    test's size.
+    """
+    weighted = tested * np.square(tested).sum(axis=1, keepdims=True)
+    lost = np.eye(tested.shape[1]) * ~np.any(tested, axis=2, keepdims=True)
+    return np.ascontiguousarray(np.linalg.solve(weighted @ tested.mT + lost, weighted @ basis.mT))
+
+
+def _least_favourable(bases: Bases, question: TestedColumns) -> Floats:
+    if question.cov == CLASSICAL:
+        return np.zeros((0, 0, 0))
+    basis = bases.vectors[:, : question.columns]
+    return null_shifts(basis, basis[:, question.first : question.last])
 
 
 @dataclass(frozen=True)
@@ -42,46 +65,24 @@ class Shuffler:
         whole = np.column_stack([np.ones((part.rows.size, int(part.intercept))), part.x])
         return replace(part, x=whole[:, self.columns], intercept=False)
 
-    def _rounded(self, part: Part, members: Ints) -> int:
-        """How many of these responses rough products serve."""
-        shared = members.size - int(np.count_nonzero(part.own[members]))
-        suited = (
-            self.question.cov == CLASSICAL
-            and shared >= _FEWEST_ROUNDED
-            and part.rows.size * part.width <= _MOST_ROUNDED_CELLS
-        )
-        return shared * suited
-
-    def blocks(self, part: Part, members: Ints) -> list[Ints]:
-        """Split responses into those to count at once.
-
-        The GPU knows only the maxima of the blocks before, so its blocks start small and grow.
-        """
-        if not (on_cuda() and self._rounded(part, members) > _FEWEST_ON_A_CARD):
-            return np.array_split(members, -(-members.size // part.block_size))
-        from fastanova.resampling.cuda_shuffling import most_cells
-
-        most = max(1, min(_GROWTH * part.block_size, most_cells() // part.rows.size))
-        edges = [min(_FEWEST_ON_A_CARD, most)]
-        while edges[-1] < members.size:
-            edges.append(edges[-1] + min(_GROWTH * edges[-1], most))
-        return np.split(members, edges[:-1])
-
     def count(
         self, part: Part, plan: Arrangements, members: Ints, maxima: Floats, shares: Floats
     ) -> Ints:
         """Return the unadjusted and step-down exceedance counts of ``members``, weakest first."""
-        rows, p, rounded = part.rows.size, part.width, self._rounded(part, members)
-        on_card = rounded > _FEWEST_ON_A_CARD and on_cuda()
+        rows, p, own = part.rows.size, part.width, part.own[members]
+        shared = members.size - int(np.count_nonzero(own))
+        rounded = (
+            self.question.cov == CLASSICAL
+            and shared >= _FEWEST_ROUNDED
+            and rows * p <= _MOST_ROUNDED_CELLS
+        )
         question = self.question._replace(
             skipped=int(part.intercept and not plan.flips),
-            error=rough_error(rows) if rounded and not on_card else 0.0,
+            error=rough_error(rows) if rounded else 0.0,
         )
-        exact = members.size - rounded
+        exact = members.size - shared * rounded
         robust = (p * p + 6 * p) * 0.04 * (question.cov != CLASSICAL)
-        each = rows * (
-            1.5 + exact * (0.5 + 0.05 * p + robust) + 0.005 * p * rounded * (not on_card)
-        )
+        each = rows * (1.5 + exact * (0.5 + 0.05 * p + robust) + 0.005 * p * shared * rounded)
         length = min(_STREAM_LENGTH, max(8, _STREAM_CELLS // rows))
         if each * min(length, ROUGH_WIDE) > _NANOSECONDS_A_CALL and members.size > 1:
             halves = np.array_split(members, 2)
@@ -90,19 +91,72 @@ class Shuffler:
         positions = part.positions[members]
         observed = self.shares[positions], self.df[positions], self.df_resid[positions]
         key = self.key + b"%d" % part.segment
-        fields = part.alone(members), plan, question, observed, key, length, each * length
-        if on_card:
-            from fastanova.resampling.cuda_shuffling import CudaBlock
-
-            return CudaBlock(*fields).count(0, maxima, False)[0]
+        block = _Block(part.alone(members), plan, question, observed, key, length, each * length)
         bounds = executors.piece_bounds(maxima.shape[1], length)
         pieces = (
             (start, np.ascontiguousarray(maxima[:, start:stop]), shares.size > 0)
             for start, stop in bounds
         )
         counts = np.zeros((2, members.size), dtype=np.int64)
-        results = executors.spread(Block.count, Block(*fields), pieces, len(bounds))
+        results = executors.spread(_Block.count, block, pieces, len(bounds))
         for (start, stop), (counted, raised, found) in zip(bounds, results, strict=True):
             counts += counted
             maxima[:, start:stop], shares[start:stop] = raised, found
         return counts
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A block of responses to permute. Each random stream gives ``length`` arrangements."""
+
+    part: Part
+    plan: Arrangements
+    question: TestedColumns
+    observed: tuple[Floats, Ints, Ints]
+    key: bytes
+    length: int
+    cost_of_a_stream: float
+
+    def count(self, origin: int, maxima: Floats, keep: bool) -> tuple[Ints, Floats, Floats]:
+        """Count exceedances from arrangement ``origin`` on, one for each column of ``maxima``."""
+        question, rows, length, total = (
+            self.question,
+            self.part.rows.size,
+            self.length,
+            maxima.shape[1],
+        )
+        fitted, (shares, df, df_resid) = self.part.fitted(slice(None)), self.observed
+        shifts = _least_favourable(fitted.bases, question)
+        rough = new_rough(df.size * (question.error > 0), rows, TALL)
+        observed = Observed(
+            shares.copy(), df, df_resid, np.empty(df.size), np.empty(df.size), rough
+        )
+        map_ranges(
+            lambda start, stop: permutations.reduce_residuals(
+                fitted, question, shifts, rows, start, stop, observed
+            ),
+            by_cost(df.size, 200 + 2 * rows, TALL),
+        )
+        kept, works = np.empty(total * keep), []
+
+        def new_work() -> permutations.Work:
+            width = ROUGH_WIDE if question.error else min(ROUGH_WIDE, length)
+            works.append(work := permutations.new_work(fitted, question, rows, width))
+            return work
+
+        def run(first: int, last: int, work: permutations.Work) -> None:
+            for start in range(first * length, last * length, length):
+                raise_if_cancelled()
+                state = Stream(self.key, (origin + start) // length).state
+                places = origin, start, min(start + length, total)
+                permutations.count_exceedances(
+                    fitted, question, observed, self.plan, state, *places, maxima, work, kept
+                )
+
+        map_tiles(
+            run,
+            by_cost(-(-total // length), self.cost_of_a_stream),
+            new_work,
+            RESERVED_A_ROW * rows,
+        )
+        return np.sum([work.counts for work in works], axis=0), maxima, kept

@@ -14,7 +14,7 @@ from fastanova.model.fitting.variances import FromRows
 from fastanova.model.inference import clustered
 from fastanova.model.inference.adjustment import by_cluster, run_bounds
 from fastanova.model.inference.state import FitState
-from fastanova.resampling.counting import null_shifts
+from fastanova.resampling.shuffling import null_shifts
 from fastanova.runtime.progress import progress_over
 from fastanova.runtime.seeds import Stream
 from fastanova.runtime.tiles import Tiling, collect_tiles

@@ -9,15 +9,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from fastanova.runtime.extras import optional
-
 
 class Settings(NamedTuple):
     chosen_threads: int | None
     memory: int
     progress: bool | None
     executor: Any
-    device: str
 
     @property
     def threads(self) -> int:
@@ -43,30 +40,17 @@ def current() -> Settings:
     chosen = _defaults | (_overrides.get() or {})
     threads, executor = chosen.get("threads"), chosen.get("executor", False)
     memory = chosen.get("memory", _DEFAULT_MEMORY)
-    executor, device = None if executor is False else executor, chosen.get("device", "cpu")
-    return Settings(threads, memory, chosen.get("progress"), executor, device)
+    return Settings(
+        threads, memory, chosen.get("progress"), None if executor is False else executor
+    )
 
 
 def is_dask_client(value: Any) -> bool:
     return "distributed" in sys.modules and isinstance(value, sys.modules["distributed"].Client)
 
 
-def _require_gpu() -> None:
-    cuda = optional("cupy", 'the device "cuda"', "cuda").cuda
-    try:
-        cuda.runtime.getDeviceCount()  # which raises where there are none
-    except RuntimeError as error:
-        raise OSError(
-            f'the device "cuda" needs an NVIDIA GPU and its driver, and CUDA reports: {error}'
-        ) from error
-
-
 def _checked(
-    threads: int | None,
-    memory: float | None,
-    progress: bool | None,
-    executor: Any,
-    device: str | None,
+    threads: int | None, memory: float | None, progress: bool | None, executor: Any
 ) -> dict[str, Any]:
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
         raise ValueError(f"threads must be a whole number of at least 1, not {threads!r}")
@@ -84,19 +68,11 @@ def _checked(
             "executor must be a Dask Client, a concurrent.futures.Executor or False, not "
             + type(executor).__name__
         )
-    if device not in (None, "cpu", "cuda"):
-        raise ValueError(
-            f'device must be "cpu" or "cuda", not {device!r}. '
-            "CUDA_VISIBLE_DEVICES chooses among several GPUs."
-        )
-    if device == "cuda":
-        _require_gpu()
     given = {
         "threads": threads and int(threads),
         "memory": memory and int(memory),
         "progress": progress,
         "executor": executor,
-        "device": device,
     }
     return {name: value for name, value in given.items() if value is not None}
 
@@ -107,7 +83,6 @@ def set_config(
     memory: float | None = None,
     progress: bool | None = None,
     executor: Any = None,
-    device: str | None = None,
 ) -> None:
     """Change settings for the whole process. The arguments are those of `config`.
 
@@ -115,7 +90,7 @@ def set_config(
     --------
     >>> fa.set_config(progress=False)
     """
-    _defaults.update(_checked(threads, memory, progress, executor, device))
+    _defaults.update(_checked(threads, memory, progress, executor))
 
 
 @contextmanager
@@ -125,11 +100,8 @@ def config(
     memory: float | None = None,
     progress: bool | None = None,
     executor: Any = None,
-    device: str | None = None,
 ) -> Iterator[None]:
-    """Change settings inside a ``with`` block, for this thread only.
-
-    No setting affects results, except that ``device`` may change a scan's last digits.
+    """Change settings inside a ``with`` block, for this thread only. No setting affects results.
 
     Parameters
     ----------
@@ -145,17 +117,13 @@ def config(
     executor
         A Dask ``Client`` or a ``concurrent.futures.Executor``, to which fits, studies, scans
         and resampling then send their work. False runs the work in this process again.
-    device
-        ``"cuda"`` multiplies the blocks of scans and permutation tests on an NVIDIA GPU, and needs
-        ``pip install 'fastanova[cuda]'``. The default is ``"cpu"``.
 
     Examples
     --------
     >>> with fa.config(threads=1):
     ...     fit = fa.ols([1, 2, 3, 4], [1.1, 1.9, 3.2, 3.8])
     """
-    given = _checked(threads, memory, progress, executor, device)
-    token = _overrides.set((_overrides.get() or {}) | given)
+    token = _overrides.set((_overrides.get() or {}) | _checked(threads, memory, progress, executor))
     try:
         yield
     finally:

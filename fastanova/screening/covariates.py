@@ -15,7 +15,7 @@ from fastanova.design.data.sample import Sample
 from fastanova.design.data.table import Table
 from fastanova.design.formula.expansion import expand
 from fastanova.kernels.fit.results import NON_FINITE
-from fastanova.kernels.linalg.tolerances import ALIASED_BELOW, EPSILON
+from fastanova.kernels.linalg.tolerances import EPSILON
 from fastanova.kernels.screening import unit_vectors
 from fastanova.kernels.screening.unit_vectors import UnitVectors
 from fastanova.kernels.simd.arrays import Floats, Slots, padded, scratch
@@ -93,13 +93,6 @@ class Covariates:
         stats = fit_sample(sample, "classical", design=self._design)
         Residuals(Rows(sample, stats, trusted=True, basis=[self._whole_basis])).fill_rows(out)
         return stats
-
-    def surely_usable_above(self) -> float:
-        """`adjust` finds any complete predictor usable that keeps this share of its length."""
-        sample = self.sample(self.basis[:, : self.rows].T)
-        inverse = Coefficients(fit_sample(sample, "classical", design=self._design)).estimate
-        most_size = 1.0 + self._norms @ np.hypot.reduce(np.nan_to_num(inverse), axis=1, initial=0)
-        return float(2.0 * unit_vectors.DOUBT_MARGIN * ALIASED_BELOW * EPSILON * most_size)
 
     def new_directions(self, count: int, d: int, width: int) -> UnitVectors:
         """Allocate for ``count`` variables of d columns, rounded in groups of ``width``."""

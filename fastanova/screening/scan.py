@@ -19,9 +19,9 @@ from fastanova.model.inference.multiplicity import adjust_among
 from fastanova.model.results import discoveries
 from fastanova.report import layouts
 from fastanova.report.document import Displayed, Document
-from fastanova.runtime.devices import on_cuda
 from fastanova.runtime.memory import require_memory
 from fastanova.runtime.messages import Hint, Message
+from fastanova.runtime.slabs import map_slabs
 from fastanova.screening.covariates import Covariates, read_covariates
 from fastanova.screening.hits import Hits, best_of_each, by_significance
 from fastanova.screening.missing import read_code
@@ -30,7 +30,7 @@ from fastanova.screening.sweep import Findings, PredictorError, ScanOptions, Swe
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_KEPT_BY_A_CARD = 0.01  # past this share, the float64 fits are nearly all the work
+_RESPONSE_CELLS = 1 << 24
 _BYTES_A_HIT = 200  # including its row in the DataFrame
 
 
@@ -222,30 +222,20 @@ def _require_room(sizes: Ints, p_threshold: float, top: int) -> None:
     )
 
 
-def _kind_of_sweep(question: ScanOptions, starts: Ints) -> type[Sweep]:
-    """With windows, ``top`` rules nothing out until each response has met some predictors."""
-    ranked = question.top > 0 and starts.min() == starts.max()
-    if not (on_cuda() and (ranked or question.p_threshold <= _MOST_KEPT_BY_A_CARD)):
-        return Sweep
-    from fastanova.screening.cuda_sweep import CudaSweep
-
-    return CudaSweep
-
-
 def _sweep_all(
     question: ScanOptions, x: Any, y: Any, starts: Ints, stops: Ints
 ) -> tuple[Findings, int, NDArray[np.uint8]]:
     """Scan every pair. Return the findings, the count of pairs not left out, and the status."""
     order = np.argsort(starts, kind="stable")  # so that a block's windows overlap
     in_order = bool((np.diff(starts) >= 0).all())
-    kind = _kind_of_sweep(question, starts)
-    blocks = -(-y.size // kind.response_cells())
+    blocks = -(-y.size // _RESPONSE_CELLS)
     parts, pairs, status = [], 0, np.empty(order.size, dtype=np.uint8)
     for members in np.array_split(order, min(blocks, order.size)):
         block = y[:, members[0] : members[-1] + 1] if in_order else y[:, members]
         low, high = starts[members], stops[members]
-        sweep = kind(question, np.asarray(block), low, high)
-        found = sweep.across(x, int(low.min()), int(high.max()))
+        sweep = Sweep(question, np.asarray(block), low, high)
+        span = int(low.min()), int(high.max())
+        found = merged(list(map_slabs(Sweep.run, sweep, [x], sweep.tile, span)))
         found.hits.response[:] = members[found.hits.response]
         before = [np.searchsorted(np.sort(found.left_out), edge) for edge in (low, high)]
         pairs += int((high - low - before[1] + before[0])[~sweep.left_out].sum())

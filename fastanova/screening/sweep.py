@@ -5,7 +5,6 @@
 3. A whole fit of each pair that float64 cannot settle.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from fastanova.kernels.fit.results import NON_FINITE
 from fastanova.kernels.linalg.tolerances import ALIASED_BELOW, EXACT_BELOW
 from fastanova.kernels.screening import pairs
-from fastanova.kernels.screening.unit_vectors import DOUBTFUL, LEFT_OUT, UnitVectors, number_classes
+from fastanova.kernels.screening.unit_vectors import DOUBTFUL, LEFT_OUT, number_classes
 from fastanova.kernels.simd.arrays import Floats, Ints
 from fastanova.kernels.simd.products import ROUGH_WIDE, TALL, rough_error
 from fastanova.model.fitting.routes import fit_sample
@@ -28,7 +27,6 @@ from fastanova.model.inference.ftests import quiet
 from fastanova.model.inference.sums_of_squares import in_order
 from fastanova.runtime.cancelling import raise_if_cancelled
 from fastanova.runtime.messages import Hint, Message
-from fastanova.runtime.slabs import map_slabs
 from fastanova.runtime.tiles import Tiling, collect_tiles
 from fastanova.screening import swapping
 from fastanova.screening.covariates import Covariates, with_gaps
@@ -37,7 +35,6 @@ from fastanova.screening.missing import holds_genotypes, undeclared_code
 
 MOST_CLASSES = 64
 _BLOCK_CELLS, _STRIP_CELLS, IN_PLACE_CELLS = 1 << 19, 1 << 18, 1 << 23
-_RESPONSE_CELLS = 1 << 24
 _PANELS = 3
 _MOST_PREDICTORS = 1 << 16
 _BYTES_A_CELL = 64
@@ -95,12 +92,6 @@ class PredictorError(ValueError):
 class Sweep:
     """One block of responses, where response j meets predictors ``starts[j]:stops[j]``."""
 
-    most_cells = IN_PLACE_CELLS  # of predictors, in any one step
-
-    @classmethod
-    def response_cells(cls) -> int:
-        return _RESPONSE_CELLS
-
     def __init__(self, question: ScanOptions, y: NDArray[Any], starts: Ints, stops: Ints) -> None:
         self.question, self.y, self.starts, self.stops = question, y, starts, stops
         self.covariates = covariates = question.covariates
@@ -149,16 +140,9 @@ class Sweep:
             min(_PANELS * ROUGH_WIDE, self._count_for(4 * _BLOCK_CELLS)),
         )
 
-    def _count_for(self, cells: int, width: int = 1) -> int:
-        count = min(cells, self.most_cells) // (width * self.covariates.rows)
-        return max(1, min(count, _MOST_PREDICTORS) // ROUGH_WIDE) * ROUGH_WIDE
-
-    def _tiling(self, predictors: int) -> Tiling:
-        return Tiling(predictors, self.tile)
-
-    def across(self, x: Any, start: int, stop: int) -> Findings:
-        """Scan the predictors ``start:stop`` of a matrix, which may be on disk."""
-        return merged(list(map_slabs(Sweep.run, self, [x], self.tile, (start, stop))))
+    def _count_for(self, cells: int) -> int:
+        count = min(cells // self.covariates.rows, _MOST_PREDICTORS)
+        return max(1, count // ROUGH_WIDE) * ROUGH_WIDE
 
     def run(self, first: int, x: NDArray[Any]) -> Findings:
         """Scan columns whose first is predictor ``first``. Responses are numbered in the block."""
@@ -185,11 +169,15 @@ class Sweep:
                 hits, rest = self.swap.run(values, positions, self.floors, top)
                 parts.append(Findings(hits, 0, positions[:0]))
                 block, positions = block[:, rest], positions[rest]
-            return self._pruned(merged(parts + self._search(block, positions, best)))
+            size = self.block
+            for k in range(0, positions.size, 2 * size):
+                part = slice(k, k + 2 * size)
+                parts += self._multiply(block[:, part], positions[part], best)
+            return self._pruned(merged(parts))
 
         room = _BYTES_A_CELL * self.covariates.rows * self.block
         heaps = partial(np.zeros, (self.count, self.question.top))
-        return self._pruned(merged(collect_tiles(tile, self._tiling(x.shape[1]), heaps, room)))
+        return self._pruned(merged(collect_tiles(tile, Tiling(x.shape[1], self.tile), heaps, room)))
 
     def _pruned(self, found: Findings) -> Findings:
         """Threads race to raise the floors, but any value that one wrote is a true floor."""
@@ -197,12 +185,6 @@ class Sweep:
             return found
         alive = found.hits.ratio >= self.floors[found.hits.response]
         return found._replace(hits=found.hits.take(alive))
-
-    def _search(self, block: NDArray[Any], positions: Ints, best: Floats) -> list[Findings]:
-        size, parts = 2 * self.block, []
-        for k in range(0, positions.size, size):
-            parts += self._multiply(block[:, k : k + size], positions[k : k + size], best)
-        return parts
 
     def _multiply(self, block: NDArray[Any], positions: Ints, best: Floats) -> list[Findings]:
         question, classes = self.question, 0
@@ -218,7 +200,7 @@ class Sweep:
                     ),
                 )
         width = self.question.columns(values[:1], classes)[0].shape[1]
-        size = self._count_for(4 * _BLOCK_CELLS, width)
+        size = self._count_for(4 * _BLOCK_CELLS // width)
         return [
             self._multiply_columns(
                 *self.question.columns(values[k : k + size], classes),
@@ -252,31 +234,23 @@ class Sweep:
             *(np.searchsorted(positions, edge) for edge in (self.starts, self.stops)),
         )
         layers = columns.shape[1] + (x.gaps.size > 0) + (y.gaps.size > 0)
-        strip = min(self._count_for(_STRIP_CELLS, layers), 1024)
+        strip = min(self._count_for(_STRIP_CELLS // layers), 1024)
         most_gaps = max(int(np.diff(side.gap_bounds).max()) for side in (x, y))
         work = pairs.new_work(self.floors, best, covariates.p, columns.shape[1], strip, most_gaps)
         parts, untested = [], 0
-        for count in self._fitted(plan, x, positions, work):
-            hits = as_hits(*work.found[:, :count])
-            if count and hits.df.min() <= 0:
-                self._settle(hits, columns, tested)
-                untested += int(np.count_nonzero(np.isnan(hits.ratio) | (hits.df == 0)))
-                hits = hits.take((hits.df > 0) & (hits.ratio >= self.floors[hits.response]))
-            hits.predictor[:] = positions[hits.predictor]
-            parts.append(hits)
-        return Findings(joined(parts), untested, positions[x.states == LEFT_OUT])
-
-    def _fitted(
-        self, plan: pairs.Plan, x: UnitVectors, positions: Ints, work: pairs.Work
-    ) -> Iterator[int]:
-        """Fit the hopeful pairs in batches, and yield how many each leaves in ``work.found``."""
-        strip = len(work.allowances) * ROUGH_WIDE
-        for start in range(0, positions.size, strip):
-            group, stop = 0, min(start + strip, positions.size)
+        for start in range(0, len(columns), strip):
+            group, stop = 0, min(start + strip, len(columns))
             while group * TALL < self.count:
                 raise_if_cancelled()
-                group, count = pairs.scan_strip(plan, x, start, stop, self.responses, group, work)
-                yield count
+                group, count = pairs.scan_strip(plan, x, start, stop, y, group, work)
+                hits = as_hits(*work.found[:, :count])
+                if count and hits.df.min() <= 0:
+                    self._settle(hits, columns, tested)
+                    untested += int(np.count_nonzero(np.isnan(hits.ratio) | (hits.df == 0)))
+                    hits = hits.take((hits.df > 0) & (hits.ratio >= self.floors[hits.response]))
+                hits.predictor[:] = positions[hits.predictor]
+                parts.append(hits)
+        return Findings(joined(parts), untested, positions[x.states == LEFT_OUT])
 
     def _settle(self, hits: Hits, columns: Floats, tested: int) -> None:
         """Fit whole the pairs that are in doubt."""

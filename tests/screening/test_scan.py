@@ -13,6 +13,7 @@ from scipy import stats
 from twins import close
 
 import fastanova as fa
+from fastanova.screening import scan as scanning
 from fastanova.screening import sweep
 
 
@@ -76,7 +77,7 @@ def with_gaps(rng, values, share):
 def small_blocks(monkeypatch):
     monkeypatch.setattr(sweep, "_BLOCK_CELLS", 1)
     monkeypatch.setattr(sweep, "IN_PLACE_CELLS", 1)
-    monkeypatch.setattr(sweep, "_RESPONSE_CELLS", 1000)
+    monkeypatch.setattr(scanning, "_RESPONSE_CELLS", 1000)
 
 
 @pytest.mark.parametrize("responses", [1, 3, 41])

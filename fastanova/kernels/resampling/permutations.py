@@ -337,15 +337,6 @@ def _raise_maximum(
 
 
 @kernel
-def fill_arrangements(
-    plan: Arrangements, state: Floats, first: int, work: Work, out: Slots
-) -> None:
-    """Those from ``first`` on, as ``count_exceedances`` will draw them from the same state."""
-    for b in range(out.shape[0]):
-        arrange(plan, first + b, state, work.tails, work.left, out[b])
-
-
-@kernel
 def count_exceedances(
     fitted: Fitted,
     question: TestedColumns,
@@ -356,18 +347,16 @@ def count_exceedances(
     start: int,
     stop: int,
     maxima: Floats,
-    decided: Ints,
     work: Work,
     shares: Floats,
 ) -> None:
     """Count over arrangements ``start:stop`` after some ``skipped``, and carry on their ``maxima``.
 
     An undefined statistic counts as a tie, and is left out of the maxima. ``shares``, unless
-    empty, gets the one response's. ``decided`` (groups of arrangements, responses, 2), unless
-    empty, stands in for ``_decide``.
+    empty, gets the one response's.
     """
     responses, (width, rows) = fitted.slots.size, work.arrangements.shape
-    for group, origin in enumerate(range(start, stop, width)):
+    for origin in range(start, stop, width):
         count = min(width, stop - origin)
         every = (1 << count - 1) * 2 - 1
         for b in range(count):
@@ -379,9 +368,7 @@ def count_exceedances(
         for j in range(responses):
             reached, unsure, tolerance = 0, every, observed.tolerances[j]
             slot = fitted.slots[j]
-            if decided.size and slot == 0:
-                reached, unsure = decided[group, j, 0], decided[group, j, 1]
-            elif question.error > 0.0 and slot == 0:
+            if question.error > 0.0 and slot == 0:
                 if multiplied != j // TALL:
                     multiplied = j // TALL
                     _multiply(question, observed.rough, multiplied, work)

@@ -36,7 +36,7 @@ _FIELDS = 8
 # The layers of ``Work.products``, and of a panel's ``Work.allowances``.
 _LENGTH, _X_LOST, _Y_LOST, _RAW = range(4)
 _FREE = _X_LOST
-LEAST_SHARE_LEFT = 0.01
+_LEAST_SHARE_LEFT = 0.01
 
 
 class Plan(NamedTuple):
@@ -218,7 +218,7 @@ def _ruled_out(reach: Lanes, share: float, free: Lanes, x_lost: Lanes, y_lost: L
     cross = where(x_lost * y_lost > 0.0, 0.5 * (x_lost + y_lost), 0.0)
     reach = fma(reach, free, (1.0 - free) * cross)
     x_left, y_left = free - x_lost, free - y_lost
-    return (min(x_left, y_left) > LEAST_SHARE_LEFT) & (reach * reach < share * x_left * y_left)
+    return (min(x_left, y_left) > _LEAST_SHARE_LEFT) & (reach * reach < share * x_left * y_left)
 
 
 @helper
@@ -284,15 +284,6 @@ def _record_pair(
         most_df = plan.n - _gaps(y, j) - plan.p + y.lost_rank[j] - 1
         _raise_floor(ratio, df, df_resid, most_df, j, work)
     return count + 1
-
-
-@kernel
-def fit_listed(plan: Plan, x: UnitVectors, y: UnitVectors, listed: Ints, work: Work) -> int:
-    """Fit the pairs ``response << 32 | predictor``, and return the number found."""
-    count = 0
-    for pair in listed:
-        count = _record_pair(plan, x, pair & 0xFFFFFFFF, y, pair >> 32, work, count)
-    return count
 
 
 @kernel

@@ -27,7 +27,7 @@ from fastanova.kernels.simd.products import Rough, round_vector
 
 USABLE, DOUBTFUL, LEFT_OUT = range(3)
 # A column within this factor of its limit for aliasing might cross it when rows are lost.
-DOUBT_MARGIN = 1000.0
+_MARGIN = 1000.0
 _MOST_CANCELLED = 1e-3
 _SQUARINGS = 2
 
@@ -116,7 +116,7 @@ def _orthonormalise(columns: Floats, rows: int, limits: Floats, kept: Flags) -> 
             add_scaled(columns[a], -inner(earlier, columns[a], rows), earlier, rows)
         length = sqrt(inner(columns[a], columns[a], rows))
         kept[a] = length > limits[a]
-        doubtful |= kept[a] and length < max(DOUBT_MARGIN * limits[a], _MOST_CANCELLED)
+        doubtful |= kept[a] and length < max(_MARGIN * limits[a], _MOST_CANCELLED)
         scale(columns[a], 1.0 / length if kept[a] else 0.0, rows)
     return length, doubtful
 
