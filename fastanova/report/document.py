@@ -66,7 +66,7 @@ def _aligned(rows: Sequence[Sequence[str]], sides: Sequence[str]) -> list[list[s
         space = " " * (width - _width(cell))
         return cell + space if side == "l" else space + cell
 
-    return [list(map(pad, row, widths, sides)) for row in rows]
+    return [list(map(pad, row, widths, sides, strict=False)) for row in rows]
 
 
 def _text_grid(grid: Grid) -> str:

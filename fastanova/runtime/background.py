@@ -8,17 +8,16 @@ import _thread
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextvars import copy_context
-from typing import TypeVar
 
 from fastanova.kernels.simd.futures import settle, wait_for
-
-Result = TypeVar("Result")
 
 _LONGEST_UNHEARD = 1e8
 _SECONDS_OF_GRACE = 0.3
 
 
-def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]]) -> list[Result]:
+def alongside[Result](
+    own: Callable[[], object], others: Sequence[Callable[[], Result]]
+) -> list[Result]:
     """Run one task here, and the others on threads that have the caller's settings.
 
     After Ctrl-C, the other threads are left to finish and their results are discarded.
@@ -39,6 +38,6 @@ def alongside(own: Callable[[], object], others: Sequence[Callable[[], Result]])
     return [outcome.result() for outcome in outcomes]
 
 
-def interruptibly(task: Callable[[], Result], nanoseconds: float) -> Result:
+def interruptibly[Result](task: Callable[[], Result], nanoseconds: float) -> Result:
     """Run a step that cannot be split, on another thread if it is long, so that Ctrl-C works."""
     return task() if nanoseconds < _LONGEST_UNHEARD else alongside(tuple, [task])[0]

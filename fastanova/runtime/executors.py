@@ -8,14 +8,12 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from fastanova.runtime import settings
 from fastanova.runtime.cancelling import on_one_thread, within_a_tile
 from fastanova.runtime.memory import keeping_freed_memory
 from fastanova.runtime.progress import Progress
-
-Result = TypeVar("Result")
 
 _PIECES_A_WORKER, _WAITING_A_WORKER = 16, 3
 _WORKERS_IF_UNKNOWN = 8
@@ -61,7 +59,7 @@ def _submitter(executor: Any, job: tuple[Callable[..., Any], Any]) -> Callable[[
     return lambda piece: submit(run_piece, held, cloudpickle.dumps(piece))
 
 
-def spread(
+def spread[Result](
     function: Callable[..., Result], shared: Any, pieces: Iterable[tuple[Any, ...]], count: int
 ) -> Iterator[Result]:
     """Yield ``function(shared, *piece)`` for each of ``count`` pieces, in order and lazily."""

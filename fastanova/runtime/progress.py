@@ -3,12 +3,10 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from fastanova.runtime import settings
 from fastanova.runtime.cancelling import within_a_tile
-
-Step = TypeVar("Step")
 
 _QUIET_SECONDS = 2.0
 
@@ -37,7 +35,7 @@ class Progress:
             self.bar.close()
 
 
-def progress_over(steps: Sequence[Step]) -> Iterator[Step]:
+def progress_over[Step](steps: Sequence[Step]) -> Iterator[Step]:
     """Yield steps in order under one progress bar."""
     progress = Progress(len(steps))
     try:

@@ -3,15 +3,13 @@
 import mmap
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastanova.kernels.simd.views import READABLE
 from fastanova.runtime import executors, settings
-
-Result = TypeVar("Result")
 
 _SLABS_IN_MEMORY = 8
 _MOST_SLAB_BYTES = 1 << 26
@@ -134,7 +132,7 @@ def _where_chunks_live(job: Any, matrices: Sequence[Any], start: int, stop: int)
     return dask.compute(*tasks, scheduler=executors.chosen())
 
 
-def map_slabs(
+def map_slabs[Result](
     function: Callable[..., Result],
     shared: Any,
     matrices: Sequence[Any],

@@ -7,15 +7,12 @@ affects results. They are short, so that Ctrl-C takes effect quickly.
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fastanova.runtime import settings
 from fastanova.runtime.background import alongside, interruptibly
 from fastanova.runtime.cancelling import Cancelled, on_one_thread, raise_if_cancelled, within_a_tile
 from fastanova.runtime.progress import Progress
-
-Work = TypeVar("Work")
-Result = TypeVar("Result")
 
 # Bounds on a tile's duration in nanoseconds. The shortest just repays starting a thread.
 _SHORTEST, _LONGEST = 60_000, 400_000
@@ -61,7 +58,7 @@ def _bytes_in(work: Any) -> int:
     return sum(map(_bytes_in, work)) if isinstance(work, tuple) else getattr(work, "nbytes", 0)
 
 
-def map_tiles(
+def map_tiles[Work](
     task: Callable[[int, int, Work], object],
     tiling: Tiling,
     new_work: Callable[[], Work],
@@ -114,7 +111,7 @@ def map_tiles(
         cancelled.set()
 
 
-def collect_tiles(
+def collect_tiles[Work, Result](
     task: Callable[[int, int, Work], Result],
     tiling: Tiling,
     new_work: Callable[[], Work],

@@ -109,7 +109,14 @@ class Checkpoint:
             return None
         if old and (why := _why_outdated(saved, cohort, member)):
             raise self._refusal(f"has format 1, and {why}")
-        if not all(map(agree, saved.header.get("functions", ()), self._functions(cohort, member))):
+        if not all(
+            map(
+                agree,
+                saved.header.get("functions", ()),
+                self._functions(cohort, member),
+                strict=False,
+            )
+        ):
             raise self._refusal(
                 "is of a study with different methods: a function returns other results for the "
                 "same draws, so it has changed, or it is random and has no seed"
@@ -128,7 +135,9 @@ class Checkpoint:
         """Write one scenario's file. ``shown`` is its row of the grid, at ``position``."""
         functions = self._functions(cohort, member)
         if self._repeatable is None:
-            self._repeatable = all(map(agree, functions, self._functions(cohort, member)))
+            self._repeatable = all(
+                map(agree, functions, self._functions(cohort, member), strict=False)
+            )
             if not self._repeatable:
                 warn(
                     "a method returns other results each time for the same draws, so this "

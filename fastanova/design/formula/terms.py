@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from fastanova.design.formula.syntax import Node, label
 from fastanova.kernels.simd.arrays import Ints
 
 INTERCEPT, RESIDUALS, TOTAL = "(Intercept)", "Residuals", "Total"
-
-T = TypeVar("T")
 
 
 class Variable(NamedTuple):
@@ -74,7 +72,7 @@ class Term(NamedTuple):
         return [":".join(names) for names in combinations(parts)]
 
 
-def combinations(choices: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:
+def combinations[T](choices: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:
     """The Cartesian product with the first varying fastest, as R orders interaction columns."""
     return (choice[::-1] for choice in itertools.product(*reversed(choices)))
 

@@ -6,7 +6,7 @@ route. A block of responses is copied, some rows at a time, to a panel that stay
 cache, with a response in each lane. While it is projected, the next panel is being fetched.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,7 @@ STRIP = _PANELS_AHEAD * BLOCK
 # The rows of a block's sums, each of ``_VECTORS`` vectors.
 _SHIFT, _CHECKSUM, _SQUARE, _EFFECTS = range(4)
 
-Quad: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
+type Quad = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 class Basis(NamedTuple):

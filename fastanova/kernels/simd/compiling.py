@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from llvmlite import binding
@@ -26,8 +26,6 @@ if numba.config.DISABLE_JIT:
         "fastanova's kernels use vector instructions that exist only when they are compiled, so "
         "they cannot run with NUMBA_DISABLE_JIT set. Unset it."
     )
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _build_name() -> str:
@@ -49,25 +47,25 @@ _BUILD = _build_name()
 ENTRY_POINTS: list[Any] = []
 
 
-def _compiled(function: _Function, **options: bool) -> Any:
+def _compiled[Function: Callable[..., Any]](function: Function, **options: bool) -> Any:
     dispatcher = numba.njit(**OPTIONS, **options)(function)
     numba_internals.ignore_literals(dispatcher)
     return dispatcher
 
 
-def helper(function: _Function) -> _Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only other kernels call."""
-    return cast(_Function, _compiled(function, **ONLY_FOR_KERNELS))
+    return cast(Function, _compiled(function, **ONLY_FOR_KERNELS))
 
 
-def apart(function: _Function) -> _Function:
+def apart[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a large helper that an `inlined` one calls, from which it would inherit inlining."""
-    return cast(_Function, _compiled(function, **ONLY_FOR_KERNELS, forceinline=False))
+    return cast(Function, _compiled(function, **ONLY_FOR_KERNELS, forceinline=False))
 
 
-def inlined(function: _Function) -> _Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a helper into its callers, so that its vectors stay in registers."""
-    return cast(_Function, _compiled(function, **ONLY_FOR_KERNELS, forceinline=True))
+    return cast(Function, _compiled(function, **ONLY_FOR_KERNELS, forceinline=True))
 
 
 def _away_from_signals(compile_for: Callable[[Any], Any], signature: Any) -> Any:
@@ -83,7 +81,7 @@ def _away_from_signals(compile_for: Callable[[Any], Any], signature: Any) -> Any
     return outcome.result()
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile, on first use, a function that Python calls without the GIL.
 
     Callers must always pass the same types (see ``pair``): two processes that save
@@ -98,11 +96,11 @@ def kernel(function: _Function) -> _Function:
         numba_internals.load_without_the_compiler(dispatcher)
     numba_internals.wrap_compiling(dispatcher, _away_from_signals)
     ENTRY_POINTS.append(dispatcher)
-    return cast(_Function, dispatcher)
+    return cast(Function, dispatcher)
 
 
-def pair(function: _Function) -> tuple[_Function, _Function]:
+def pair[Function: Callable[..., Any]](function: Function) -> tuple[Function, Function]:
     """Two kernels from one source, for a function that has two sets of argument types."""
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ += "_twin"
-    return kernel(function), kernel(cast(_Function, twin))
+    return kernel(function), kernel(cast(Function, twin))

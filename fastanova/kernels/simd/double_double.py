@@ -5,7 +5,7 @@ of Ogita, Rump and Oishi (2005), and the anchored one uses their extraction (200
 on scalars and on vectors. Arrays of such numbers have a last axis of length 2.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from fastanova.kernels.simd.lanes import (
     unzip,
 )
 
-Wide: TypeAlias = tuple[Any, Any]
+type Wide = tuple[Any, Any]
 
 CHUNK = 64 * LANES  # rows: as many vectors as a 64-bit mask can mark
 _ANCHOR = 3.0

@@ -3,21 +3,18 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 _SECONDS_A_WAIT = 0.05
 
 
-def settle(outcome: "Future[Result]", task: Callable[[], Result]) -> None:
+def settle[Result](outcome: "Future[Result]", task: Callable[[], Result]) -> None:
     try:
         outcome.set_result(task())
     except BaseException as error:
         outcome.set_exception(error)
 
 
-def wait_for(outcomes: "Sequence[Future[Result]]") -> None:
+def wait_for[Result](outcomes: Sequence[Future[Result]]) -> None:
     """Wait for futures in short spells, since a signal just before a wait would not wake it."""
     for outcome in outcomes:
         while not outcome.done():

@@ -7,7 +7,7 @@ them to whatever the processor has. Scalars mix freely with vectors.
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -19,8 +19,8 @@ LANES = 8 if "+avx512f" in CPU_FEATURES else 4
 HALVINGS = LANES.bit_length() - 1
 ALL_LANES = (1 << LANES) - 1
 
-Lanes: TypeAlias = Any
-Typed: TypeAlias = tuple[Any, Callable[..., Any]]
+type Lanes = Any
+type Typed = tuple[Any, Callable[..., Any]]
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)

@@ -6,7 +6,7 @@ values in use.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -164,7 +164,7 @@ def prefetch(_: Any, address: Any) -> Typed:
 # A prefetch plan: (address, bytes to skip after each run of adjacent cache lines, runs per line,
 # lines per step, steps already taken).
 # The two rates are in units of 2**-32.
-Ahead: TypeAlias = tuple[int, int, int, int, int]
+type Ahead = tuple[int, int, int, int, int]
 ROWS_A_FETCH = 4
 
 

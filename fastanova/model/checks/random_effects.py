@@ -159,7 +159,9 @@ class Predicted:
                 break
             raise_if_cancelled()
             effects = times_roots(np.split(direction, edges))
-            product = direction + gathered(reduce(np.add, map(matmul, self._z, effects)))
+            product = direction + gathered(
+                reduce(np.add, map(matmul, self._z, effects, strict=True))
+            )
             with quiet():
                 step = np.where(going, error / np.einsum("aj,aj->j", direction, product), 0.0)
                 solution += step * direction

@@ -158,7 +158,7 @@ class Structure:
             for own in (
                 [slice(0, count)]
                 if terms[k].correlated
-                else map(slice, range(count), range(1, count + 1))
+                else map(slice, range(count), range(1, count + 1), strict=True)
             ):
                 columns, upper = _orthonormal(
                     terms[k].columns[own, self.rows], shares, names[own], group

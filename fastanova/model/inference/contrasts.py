@@ -38,7 +38,7 @@ def names_a_term(design: Design, text: Any) -> bool:
         return True
     try:
         read_equations(design, text)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return not set("=+-") & set(text)
     return False
 

@@ -155,9 +155,10 @@ def _joined(parts: list[Summaries], most: int | None) -> Summaries:
         return (np.concatenate(arrays, axis=-1) if len(arrays) > 1 else arrays[0])[..., :most]
 
     strata = [
-        Errors(*map(join, *own)) for own in zip(*(part.strata for part in parts), strict=True)
+        Errors(*map(join, *own, strict=True))
+        for own in zip(*(part.strata for part in parts), strict=True)
     ]
-    return Summaries(strata, *map(join, *(part[1:] for part in parts)))
+    return Summaries(strata, *map(join, *(part[1:] for part in parts), strict=True))
 
 
 def _without_rounding(found: Summaries, cells: int) -> Summaries:
