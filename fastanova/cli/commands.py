@@ -102,13 +102,9 @@ def _is_repeated(arguments: Namespace) -> bool:
         "permutations",
         "kinship",
     )
-    for name in [x for x in others if getattr(arguments, x, None)] + ["variances"] * (
-        arguments.variances != "own"
-    ):
-        raise InputError(
-            f"--{name} cannot go with --subject; a mixed model, with (1 | {arguments.subject}), "
-            "takes more options"
-        )
+    given = [name for name in others if getattr(arguments, name, None)]
+    if given or arguments.variances != "own":
+        raise InputError(f"--{given[0] if given else 'variances'} cannot go with --subject")
     return True
 
 

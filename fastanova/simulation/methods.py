@@ -200,6 +200,8 @@ def tally_result(
     if isinstance(result, Fit):
         require_count(len(result))
         require_own_names(result.state.design)
+        if result.state.stats.mixed:
+            raise ValueError("a method cannot return a mixed fit; return its .anova() or .test()")
         return tally_fit(
             result.state.ordinary("a study's tally of a whole Fit"),
             method.kind,

@@ -448,6 +448,23 @@ def test_refusals(rng, formula, options, message):
         fa.lm(formula, data, y=Y, **options)
 
 
+def test_labels_that_cannot_be_matched_are_not_ignored(rng):
+    data, Y = study(rng)
+    ids = [f"s{k}" for k in range(len(data))]
+    kinship = pd.DataFrame(1.0 * np.equal.outer(*[data.a.to_numpy()] * 2), ids, ids)
+    with pytest.raises(ValueError, match="no index to match"):
+        fa.lm("~ t", data.to_dict("list"), y=Y, kinship=kinship)
+    data = data.assign(outer=data.a // 3, inner=data.a % 3)
+    fit = fa.lm("~ t + (1 | outer/inner)", data, y=Y)
+    with pytest.raises(ValueError, match="have 'inner' but lack 'outer'"):
+        fit.predict({"t": [1.0], "inner": [0]})
+    close(
+        fit.predict({"t": [1.0], "outer": [0]}), fit.predict({"t": [1.0], "outer": 0, "inner": 9})
+    )
+    fit = fa.lm("~ g + (1 | g:inner)", data, y=Y)
+    close(fit.predict({"g": ["u"]})[0], fit.coef[0])
+
+
 def test_bad_kinships_and_too_many_crossed_levels(rng):
     data, Y = study(rng)
     noise = rng.normal(size=(len(Y),) * 2)

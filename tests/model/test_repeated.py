@@ -32,6 +32,13 @@ def test_two_times_are_t_tests(rng):
     assert table.sphericity().empty
 
 
+def test_the_heading_says_how_each_variable_was_read(rng):
+    data, Y = visits(rng)
+    y = np.where((data.time == "3") | (data.arm == "a"), np.nan, Y[:, 0])
+    table = fa.repeated(f"{TERMS} + age", data.assign(age=data.id % 3), subject="id", y=y)
+    assert "Within: time (3 levels). Between: arm (2 levels), age (numeric)." in str(table)
+
+
 @pytest.mark.usefixtures("degenerate")
 @pytest.mark.parametrize("kind", [1, 2, 3])
 def test_the_strata_and_the_corrections(rng, kind):

@@ -38,6 +38,11 @@ def read_kinship(kinship: Any, index: Any, used: Flags) -> Floats:
         raise ValueError(f"kinship= takes up to {MOST_RELATED_ROWS:,} rows, not {used.sum():,}")
     values, own = as_numbers(kinship, "kinship")[0], labels_of(kinship)
     if values.ndim == 2 and own is not None:
+        if index is None and list(own) != list(range(len(own))):
+            raise ValueError(
+                "kinship has labels, but the data has no index to match them to. Give pandas data "
+                "with those labels as its index, or pass .to_numpy() to match them by position."
+            )
         wanted = own if index is None else index
         values = values[places_of(wanted, "the rows", own, "kinship")]
         values = values[:, places_of(wanted, "the rows", labels_of(kinship, 1), "kinship")]

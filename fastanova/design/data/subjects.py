@@ -34,8 +34,8 @@ class Stratum(NamedTuple):
 
 
 class Subjects(NamedTuple):
-    """``complete`` subjects have every cell, ``left_out`` ones do not,
-    and ``averaged`` cells have several rows."""
+    """``complete`` subjects have every cell, ``left_out`` ones do not, and ``averaged`` cells have
+    several rows. ``described`` says how each variable was read."""
 
     cells: Cells
     strata: list[Stratum]
@@ -43,6 +43,7 @@ class Subjects(NamedTuple):
     complete: int
     left_out: int
     averaged: int
+    described: str
 
 
 def _helmert(levels: int) -> Floats:
@@ -99,6 +100,14 @@ def _stratum(
     )
 
 
+def _describe(within: list[Variable], between: list[Variable]) -> str:
+    def one(v: Variable) -> str:
+        return f"{v.name} ({len(v.labels)} levels)" if v.is_factor else f"{v.name} (numeric)"
+
+    roles = {"Within": within, "Between": between}
+    return " ".join(f"{role}: {', '.join(map(one, x))}." for role, x in roles.items() if x)
+
+
 def read_subjects(design: Design, rows: TableRows) -> Subjects:
     assert rows.clusters is not None
     _require_margins(design)
@@ -150,4 +159,8 @@ def read_subjects(design: Design, rows: TableRows) -> Subjects:
         )
         strata.append(_stratum(design, within, own, slice(first, len(contrasts)), between, count))
     cells = Cells(used[order[kept[subjects[order]]]], np.cumsum(np.append(0, counts)), contrasts)
-    return Subjects(cells, strata, names, count, firsts.size - count, int((counts > 1).sum()))
+    averaged, described = (
+        int((counts > 1).sum()),
+        _describe(within, [v for v, _ in between.values()]),
+    )
+    return Subjects(cells, strata, names, count, firsts.size - count, averaged, described)

@@ -195,7 +195,7 @@ def expand(text: str, columns: tuple[str, ...] = (), may_absorb: bool = False) -
     right = _without_random(right, random) or Node("number", "1")
     if random and (absorbed or not may_absorb):
         problem = "cannot go with absorbed factors" if absorbed else "are fitted only by lm"
-        raise FormulaError(f"random effects {problem}, as in {text!r}")
+        raise FormulaError(f"{text!r} has random effects, which {problem}")
     on_left = on_left.union(*(names_in(node) for term in random for node in term.groups))
     expander = _Expander(tuple(name for name in columns if name not in on_left))
     terms = sorted(expander.expand(right, adding=True), key=len)

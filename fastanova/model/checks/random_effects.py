@@ -107,6 +107,8 @@ class Predicted:
     def __init__(self, fit: FitState, what: str) -> None:
         self._found, self._sample, self._count = fit.components(what), fit.rows.sample, fit.count
         self._structure = structure = Structure(self._sample)
+        nodes = fit.design.recipe.nodes.values() if fit.design.recipe else ()
+        self._predictors = set[str]().union(*map(names_in, nodes))
         self._z = [factor.matrix() for factor in structure.factors]
         cells = sum(factor.effects for factor in structure.factors) * fit.count
         require_memory(
@@ -242,8 +244,20 @@ class Predicted:
             any_known |= bool((places >= 0).any())
         return means, spreads, any_known
 
+    def _complete_groupings(self, table: Table) -> set[str]:
+        """The columns that the new rows must have anyway, or that make up a whole grouping."""
+        each = (set().union(*map(names_in, term.nodes)) for term in self._sample.random)
+        return self._predictors.union(*(names for names in each if names <= set(table.keys)))
+
     def _new_places(self, block: Block, term: RandomEffects, table: Table, rows: int) -> Ints:
-        if not set().union(*map(names_in, term.nodes)) <= set(table.keys):
+        names = set().union(*map(names_in, term.nodes))
+        if lacking := sorted(names - set(table.keys)):
+            # An outer grouping alone is a level of its own term; an inner one alone is nobody's.
+            if (given := names - set(lacking)) and not given <= self._complete_groupings(table):
+                raise ValueError(
+                    f"the new rows have {min(given)!r} but lack {lacking[0]!r}, which the grouping "
+                    f"{block.group!r} needs too"
+                )
             return np.full(rows, -1)
         new = crossed([as_categories(evaluate.variable(node, table)) for node in term.nodes])
         known = term.levels[self._structure.factors[block.factor].present]

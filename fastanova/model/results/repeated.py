@@ -261,9 +261,8 @@ class RepeatedTable(AnovaTable):
             "ges": own["generalized_eta2"].round(4),
             "F value": tests.F[:, 0],
         }
-        within, subjects = ", ".join(self.within) or "nothing", self._found.n[0]
-        kind = f"Type {'I' * self.type} sums of squares; {subjects:,} subjects; within: {within}"
-        heading = [title, kind, "", f"Response: {self._axis.labels[0]}"]
+        kind = f"Type {'I' * self.type} sums of squares; {self._found.n[0]:,} subjects"
+        heading = [title, kind, self._subjects.described, "", f"Response: {self._axis.labels[0]}"]
         return layouts.r_table(
             heading,
             self.terms,
@@ -314,7 +313,7 @@ def repeated(
     """
     kind = sums_of_squares.of_type(type)
     if correction is not None:
-        require_choice(correction, list(_CORRECTIONS), "correction")
+        require_choice(correction, list(_CORRECTIONS), "correction, unless it is None,")
     if not isinstance(subject, str):
         raise TypeError("subject= takes the name of one column of the data")
     table = Table(data)
