@@ -12,7 +12,7 @@ import fastanova as fa
 FIXED = "~ arm + x + t"
 MODELS = {
     "intercept": (50, 4, "(1 | g)", 200_000),
-    "larger": (300, 6, "(1 | g)", 20_000),
+    "large intercept": (300, 6, "(1 | g)", 20_000),
     "slope": (50, 7, "(1 + t | g)", 10_000),
     "crossed": (40, 15, "(1 | g) + (1 | item)", 2000),
 }
@@ -61,53 +61,67 @@ def loop_of_glmm(formula, data, Y, weights=None):
             )
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_a_batch(race, model):
+@pytest.mark.parametrize(
+    ("model", "contender"),
+    [
+        (model, contender)
+        for model, (_, _, random, _) in MODELS.items()
+        for contender in ["fastanova", "glmm", *["expert NumPy"] * (random == "(1 | g)")]
+    ],
+)
+def test_a_batch(race, model, contender):
     groups, size, random, count = MODELS[model]
     rng, data, Y = study(groups, size, count)
     if model in ("slope", "crossed"):
         effects = 0.5 * rng.normal(size=(groups, count))
         Y += effects[data["g"]] * data["t"][:, None] if model == "slope" else effects[data["item"]]
-    formula, job = (
-        f"{FIXED} + {random}",
-        f"{random}, {len(Y):,} rows in {groups} groups, for {count:,}",
-    )
-    race(job, "fastanova", lambda: fa.lm(formula, data, y=Y).p, rounds=5)
-    race(job, "glmm", lambda: loop_of_glmm(formula, data, Y[:, :100]), 3, 100 / count)
-    if random == "(1 | g)":
+    formula = f"{FIXED} + {random}"
+    job = f"{model}, {len(Y):,} rows in {groups} groups, for {count:,}"
+    if contender == "fastanova":
+        race(job, contender, lambda: fa.lm(formula, data, y=Y).p, rounds=5)
+    elif contender == "glmm":
+        race(job, contender, lambda: loop_of_glmm(formula, data, Y[:, :100]), 3, 100 / count)
+    else:
         X = np.column_stack([np.ones(len(Y)), data["arm"], data["x"], data["t"]])
         ours = fa.lm(formula, data, y=Y[:, :100]).p
         np.testing.assert_allclose(expert_reml(X, Y[:, :100], data["g"]), ours, atol=2e-3)
-        race(job, "expert NumPy", lambda: expert_reml(X, Y, data["g"]), rounds=3)
+        race(job, contender, lambda: expert_reml(X, Y, data["g"]), rounds=3)
 
 
+@pytest.mark.parametrize("contender", ["fastanova", "without that", "glmm"])
 @pytest.mark.parametrize("own", ["5% missing", "cell weights"])
-def test_own_rows(race, own):
-    rng, data, complete = study(50, 4, 50_000)
-    Y, weights, formula = complete, rng.uniform(0.5, 2, complete.shape), f"{FIXED} + (1 | g)"
-    if own == "5% missing":
-        Y, weights = np.where(rng.random(Y.shape) < 0.05, np.nan, Y), None
-    job = f"(1 | g), {len(Y)} rows, for 50,000, {own}"
-    race(job, "fastanova", lambda: fa.lm(formula, data, y=Y, weights=weights).p, rounds=5)
-    race(job, "without that", lambda: fa.lm(formula, data, y=complete).p, rounds=5)
-    race(job, "glmm", lambda: loop_of_glmm(formula, data, Y[:, :100], weights), 3, 100 / 50_000)
+def test_own_rows(race, own, contender):
+    rng, data, Y = study(50, 4, 50_000)
+    weights, formula = None, f"{FIXED} + (1 | g)"
+    if contender != "without that" and own == "5% missing":
+        Y[rng.random(Y.shape) < 0.05] = np.nan
+    elif contender != "without that":
+        weights = rng.uniform(0.5, 2, Y.shape)
+    job = f"intercept, {len(Y)} rows, for 50,000, {own}"
+    if contender == "glmm":
+        race(job, contender, lambda: loop_of_glmm(formula, data, Y[:, :100], weights), 3, 1 / 500)
+    else:
+        race(job, contender, lambda: fa.lm(formula, data, y=Y, weights=weights).p, rounds=5)
 
 
+@pytest.mark.parametrize("contender", ["fastanova", "glmm"])
 @pytest.mark.parametrize("model", MODELS)
-def test_one_response(race, model):
+def test_one_response(race, model, contender):
     groups, size, random, _ = MODELS[model]
     _, data, Y = study(groups, size, 1)
-    formula, job = f"{FIXED} + {random}", f"{random}, {len(Y):,} rows, one response"
-    race(job, "fastanova", lambda: fa.lm(formula, data, y=Y[:, 0]).p, None)
-    race(job, "glmm", lambda: loop_of_glmm(formula, data, Y), None)
+    formula, job = f"{FIXED} + {random}", f"{model}, {len(Y):,} rows, one response"
+    if contender == "fastanova":
+        race(job, contender, lambda: fa.lm(formula, data, y=Y[:, 0]).p, None)
+    else:
+        race(job, contender, lambda: loop_of_glmm(formula, data, Y), None)
 
 
-def test_repeated_measures(race, normal):
+@pytest.mark.parametrize("contender", ["fastanova", "without strata"])
+def test_repeated_measures(race, normal, contender):
     subject, time = np.divmod(np.arange(160), 4)
-    data, Y = (
-        {"id": subject, "arm": subject % 2 == 0, "time": time.astype(str)},
-        normal((160, 200_000)),
-    )
-    job = "repeated measures, 40 subjects at 4 times, for 200,000"
-    race(job, "fastanova", lambda: fa.repeated("~ arm * time", data, subject="id", y=Y).p)
-    race(job, "without strata", lambda: fa.lm("~ arm * time", data, y=Y).anova(3).p)
+    data = {"id": subject, "arm": subject % 2 == 0, "time": time.astype(str)}
+    Y, job = normal((160, 200_000)), "repeated measures, 40 subjects at 4 times, for 200,000"
+    if contender == "fastanova":
+        race(job, contender, lambda: fa.repeated("~ arm * time", data, subject="id", y=Y).p)
+    else:
+        race(job, contender, lambda: fa.lm("~ arm * time", data, y=Y).anova(3).p)

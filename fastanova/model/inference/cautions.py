@@ -58,10 +58,9 @@ def _typical_design(fit: FitState) -> Sample:
 
 def _holds(q: Ints, df: Floats, df_resid: Ints) -> Flags:
     """Whether tests of q df, whose sandwiches have these effective df, keep near their level."""
-    return (
-        upper_tail((q * critical_f(_LEVEL, q, df_resid) / df)[None], q[None], df - q + 1)[0]
-        <= _MOST_SIZE
-    )
+    with quiet():
+        ratio = q * critical_f(_LEVEL, q, df_resid) / df
+    return upper_tail(ratio[None], q[None], df - q + 1)[0] <= _MOST_SIZE
 
 
 def _least_df(design: Factored, question: Question, shared: Directions) -> tuple[Ints, Floats]:

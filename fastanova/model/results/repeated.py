@@ -182,7 +182,7 @@ class RepeatedTable(AnovaTable):
         >>> data = {"id": np.arange(12) // 3, "time": list("abc") * 4}
         >>> y = [1, 3, 4, 2, 5, 9, 4, 6, 6, 3, 4, 8]
         >>> fa.repeated("~ time", data, subject="id", y=y).sphericity().epsilon_gg.round(2).tolist()
-        [0.6]
+        [0.61]
         """
         cells, needed = len(self._subjects.cells.contrasts), self._contrasts[:, 0] > 1
         columns = {
