@@ -8,6 +8,7 @@ from rows import add, add_test, misses, noisy, with_gaps
 import fastanova as fa
 
 COUNT = 10_000
+INTERCEPT, SLOPE = " + (1 | site)", " + (1 + time | site)"
 
 
 def grouped(count, ragged, arms=2):
@@ -20,7 +21,7 @@ def grouped(count, ragged, arms=2):
 
 
 def fit_of(data, random, sd=1.0, slope=0.0, gaps=0.0, **options):
-    def fit(rng, count=COUNT):
+    def fit(rng, count=3000 if random == SLOPE else COUNT):  # slopes take far longer
         site = data["site"]
         levels, slopes = rng.normal(size=(2, site.max() + 1, count))[:, site]
         Y = noisy(rng, 2 * data["x"], count) + sd * levels + slope * slopes * data["time"][:, None]
@@ -33,7 +34,6 @@ def add_term(method, text, fit, term, section="mixed"):
     add_test(section, f"{method}, `test({term!r})`", text, lambda rng, _: fit(rng).test(term).p)
 
 
-INTERCEPT, SLOPE = " + (1 | site)", " + (1 + time | site)"
 for count in (6, 12, 50):
     for ragged in (False, True):
         data, text = grouped(count, ragged)

@@ -13,7 +13,7 @@ from twins import close
 
 import fastanova as fa
 from fastanova.kernels.mixed import search
-from fastanova.model.fitting import mixed_layout
+from fastanova.model.fitting import mixed_layout, random_structure
 
 RANDOM = [
     "(1 | a)",
@@ -264,6 +264,23 @@ def test_the_higher_of_two_peaks_is_found(rng):
         + np.log(a.size)
     )
     assert (gain > curves[0] - curves.min(0) - 1e-9).all()
+
+
+def test_peaks_at_a_correlation_of_one_are_found(rng, monkeypatch):
+    a = np.repeat(np.arange(7), [1, 2, 1, 25, 25, 2, 1])
+    data = pd.DataFrame(
+        {"a": a, "t": rng.uniform(0, 2, a.size), "g": rng.choice(list("uvw"), a.size)}
+    )
+    level, slope = (rng.standard_t(4, (2, 7, 3000)) * rng.choice([0, 0.3, 1], (2, 1, 3000)))[:, a]
+    Y = rng.standard_t(4, level.shape) + level + slope * data[["t"]].to_numpy()
+    found = fa.lm("~ g + t + (1 + t | a)", data, y=Y)
+    monkeypatch.setattr(random_structure, "_FEW_LEVELS", 0)
+    gain = found.loglik - fa.lm("~ g + t + (1 + t | a)", data, y=Y).loglik
+    assert gain.min() > -1e-6
+    assert gain.max() > 0.01
+    best = found[int(gain.argmax())]
+    dense = Dense(data, Y[:, gain.argmax()], best.variances())
+    close(dense.criterion(dense.at), -2 * best.loglik)
 
 
 @pytest.mark.parametrize("random", ["(1 + t | a)", "(1 + t | a) + (1 | c)", "(1 + t + x | a)"])

@@ -22,6 +22,8 @@ _NEGATIVE_SHARE = 1e-4  # of the largest eigenvalue, as rounding a kinship in a 
 # with many more if the largest level has several times the rows of a small one.
 _AMPLE, _AMPLE_IF_UNEVEN, _UNEVEN = 8, 100, 5
 _OTHER_STARTS, _MOST_VARIED = (0.15, 3.0), 3
+# With few levels of uneven sizes, a correlation of ±1 may have a peak for each of several slopes.
+_FEW_LEVELS, _DIRECTIONS, _SINGULAR_SIZES = 30, 12, (1.5, 0.3, 0.02)
 
 
 class Block(NamedTuple):
@@ -62,6 +64,12 @@ class Factor(NamedTuple):
     @property
     def effects(self) -> int:
         return self.size * self.present.size
+
+    def is_uneven(self) -> bool:
+        if self.codes is None:
+            return True
+        sizes = np.sort(np.bincount(self.codes))
+        return bool(sizes[-1] >= _UNEVEN * sizes[sizes.size // 10])
 
     def matrix(self) -> Any:
         """Z, with each level's columns side by side."""
@@ -230,11 +238,7 @@ class Structure:
     def _may_have_two_peaks(self, columns: int) -> bool:
         for f, factor in enumerate(self.factors):
             levels = factor.present.size / sum(entry[0] == f for entry in self.entries)
-            uneven = factor.codes is None
-            if factor.codes is not None:
-                sizes = np.sort(np.bincount(factor.codes))
-                uneven = bool(sizes[-1] >= _UNEVEN * sizes[sizes.size // 10])
-            if levels < (_AMPLE_IF_UNEVEN if uneven else _AMPLE):
+            if levels < (_AMPLE_IF_UNEVEN if factor.is_uneven() else _AMPLE):
                 return True
         df = self.rows.size - columns - self.factors[0].effects
         return self.has_leaves and df < _AMPLE * len(self.entries)
@@ -246,7 +250,22 @@ class Structure:
         varied = min(len(kinds), _MOST_VARIED)
         sizes = np.array(list(itertools.product(_OTHER_STARTS, repeat=varied)))
         correlated = [] if diagonal.all() else [diagonal + x * (1 - diagonal) for x in (-0.9, 0.9)]
-        return np.vstack([diagonal, diagonal * sizes.take(owners % varied, axis=1), *correlated])
+        starts = [diagonal, diagonal * sizes.take(owners % varied, axis=1), *correlated]
+        for block in self.blocks:
+            factor = self.factors[block.factor]
+            if block.size > 1 and factor.is_uneven() and factor.present.size < _FEW_LEVELS:
+                starts += self._singular_starts(block, diagonal)
+        return np.vstack(starts)
+
+    def _singular_starts(self, block: Block, diagonal: Floats) -> list[Floats]:
+        """Nearly all of the block's variance lies along one direction of its first two columns."""
+        first, starts = self.entries.index((block.factor, block.first, block.first)), []
+        for k, angle in enumerate(np.linspace(0, np.pi, _DIRECTIONS, endpoint=False)):
+            x, y, start = np.cos(angle), np.sin(angle), diagonal.copy()
+            along = _SINGULAR_SIZES[k % 2] * np.array([x * x, x * y, y * y])
+            start[first : first + 3] = along + _SINGULAR_SIZES[2] * diagonal[first : first + 3]
+            starts.append(start)
+        return starts
 
     def parameters(self, columns: int, restricted: bool, fixed: Floats | None) -> Parameters:
         """For a design of so many ``columns``. ``fixed`` has roots that are not to be estimated."""
