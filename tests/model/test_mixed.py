@@ -279,7 +279,7 @@ def test_peaks_at_a_correlation_of_one_are_found(rng, monkeypatch):
     assert gain.min() > -1e-6
     assert gain.max() > 0.01
     best = found[int(gain.argmax())]
-    dense = Dense(data, Y[:, gain.argmax()], best.variances())
+    dense = Dense(data.assign(x=0.0), Y[:, gain.argmax()], best.variances())
     close(dense.criterion(dense.at), -2 * best.loglik)
 
 
@@ -478,7 +478,7 @@ def test_labels_that_cannot_be_matched_are_not_ignored(rng):
     close(
         fit.predict({"t": [1.0], "outer": [0]}), fit.predict({"t": [1.0], "outer": 0, "inner": 9})
     )
-    fit = fa.lm("~ g + (1 | g:inner)", data, y=Y)
+    fit = fa.lm("~ g + (1 | g:c)", data, y=Y)
     close(fit.predict({"g": ["u"]})[0], fit.coef[0])
 
 

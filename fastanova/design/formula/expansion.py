@@ -75,9 +75,8 @@ class _Expander:
                 return [self.variable(Node("name", name)) for name in self.dot]
             case "call" if node.text == "Error":
                 raise FormulaError(
-                    f"in place of {deparse(node)}, use fastanova.repeated with subject=, "
-                    "or a random "
-                    "effect such as (1 | subject)"
+                    f"in place of {deparse(node)}, use fastanova.repeated with subject=, or a "
+                    "random effect such as (1 | subject)"
                 )
             case "chain" if node.labels[0] in BARS:
                 raise FormulaError(

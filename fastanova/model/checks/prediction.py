@@ -216,9 +216,8 @@ def predict(fit: FitState, new: Any, interval: str | None, level: float, weights
         effects, of_levels, any_known = Predicted(fit, "predict").on_new_rows(table, len(x))
         if any_known and interval is not None:
             raise ValueError(
-                "a mixed model has intervals only for new levels, or for the average "
-                "one. Leave the "
-                "grouping columns out of the new rows."
+                "a mixed model has intervals only for new levels, or for the average one. Leave "
+                "the grouping columns out of the new rows."
             )
         means = means + effects
     if interval is None:

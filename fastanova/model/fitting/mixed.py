@@ -245,9 +245,9 @@ def fit_mixed(sample: Sample, shared: bool = False, restricted: bool = True) -> 
         )
         if (outcome := np.concatenate(outcomes)).size and (outcome == search.UNIDENTIFIED).all():
             raise ValueError(
-                "these rows cannot tell the model's variances apart. A grouping may be "
-                "a fixed term "
-                "too, or group the rows as another does, or a slope may not vary within its groups."
+                "these rows cannot tell the model's variances apart. A grouping may be a fixed "
+                "term too, or group the rows as another does, or a slope may not vary within its "
+                "groups."
             )
         return concatenate(parts)
 
