@@ -237,7 +237,7 @@ def test_what_is_shown_and_what_is_refused(rng, run):
             call()
     for formula, message in (
         ("~ x | 1", "after |"),
-        ("~ x + (1 | a) | b", "random effects cannot"),
+        ("~ x + (1 | a) | b", "random effects, which cannot"),
         ("~ x | a | b", "one |"),
     ):
         with pytest.raises(fa.FormulaError) as error:
