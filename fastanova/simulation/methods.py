@@ -203,7 +203,7 @@ def tally_result(
         if result.state.stats.mixed:
             raise ValueError("a method cannot return a mixed fit; return its .anova() or .test()")
         return tally_fit(
-            result.state.ordinary("a study's tally of a whole Fit"),
+            result.state.with_dummies("a study's tally of a whole Fit"),
             method.kind,
             alpha,
             truth_for(result.state)[None],

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastanova.design.data.labels import labels_of, places_of
 from fastanova.design.data.matrices import as_numbers
-from fastanova.design.formula.syntax import Node
+from fastanova.design.formula.syntax import Node, names_in
 from fastanova.design.formula.terms import Design
 from fastanova.kernels.simd.arrays import Flags, Floats, Slots
 
@@ -29,6 +29,10 @@ class RandomEffects(NamedTuple):
     correlated: bool
     design: Design
     nodes: tuple[Node, ...]
+
+    def grouped_by(self) -> set[str]:
+        """The data's columns that the group is made of."""
+        return set[str]().union(*map(names_in, self.nodes))
 
 
 def read_kinship(kinship: Any, index: Any, used: Flags) -> Floats:

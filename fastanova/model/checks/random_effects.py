@@ -246,11 +246,11 @@ class Predicted:
 
     def _complete_groupings(self, table: Table) -> set[str]:
         """The columns that the new rows must have anyway, or that make up a whole grouping."""
-        each = (set().union(*map(names_in, term.nodes)) for term in self._sample.random)
+        each = (term.grouped_by() for term in self._sample.random)
         return self._predictors.union(*(names for names in each if names <= set(table.keys)))
 
     def _new_places(self, block: Block, term: RandomEffects, table: Table, rows: int) -> Ints:
-        names = set().union(*map(names_in, term.nodes))
+        names = term.grouped_by()
         if lacking := sorted(names - set(table.keys)):
             # An outer grouping alone is a level of its own term; an inner one alone is nobody's.
             if (given := names - set(lacking)) and not given <= self._complete_groupings(table):

@@ -23,7 +23,7 @@ _NEGATIVE_SHARE = 1e-4  # of the largest eigenvalue, as rounding a kinship in a 
 _AMPLE, _AMPLE_IF_UNEVEN, _UNEVEN = 8, 100, 5
 _OTHER_STARTS, _MOST_VARIED = (0.15, 3.0), 3
 # With few levels of uneven sizes, a correlation of ±1 may have a peak for each of several slopes.
-_FEW_LEVELS, _DIRECTIONS, _SINGULAR_SIZES = 30, 12, (1.5, 0.3, 0.02)
+_FEW_LEVELS, _DIRECTIONS, _SIZES_ALONG, _SIZE_ACROSS = 30, 12, (1.5, 0.3), 0.02
 
 
 class Block(NamedTuple):
@@ -262,8 +262,8 @@ class Structure:
         first, starts = self.entries.index((block.factor, block.first, block.first)), []
         for k, angle in enumerate(np.linspace(0, np.pi, _DIRECTIONS, endpoint=False)):
             x, y, start = np.cos(angle), np.sin(angle), diagonal.copy()
-            along = _SINGULAR_SIZES[k % 2] * np.array([x * x, x * y, y * y])
-            start[first : first + 3] = along + _SINGULAR_SIZES[2] * diagonal[first : first + 3]
+            along = _SIZES_ALONG[k % 2] * np.array([x * x, x * y, y * y])
+            start[first : first + 3] = along + _SIZE_ACROSS * diagonal[first : first + 3]
             starts.append(start)
         return starts
 

@@ -66,6 +66,10 @@ def relative_squares(stats: Stats, sums: Sums) -> tuple[Floats, Floats]:
     return values, residual
 
 
+def _shared_ranks(shared: Directions, terms: int) -> Ints:
+    return np.bincount(shared.owners[shared.owners >= 0], minlength=terms)[:, None]
+
+
 class Covariance:
     """The classical kind, σ² I, from which the others differ."""
 
@@ -111,8 +115,7 @@ class Covariance:
             by_cost(stats.count, cost, LANES),
             lambda: wald.new_work(fits, len(shared.values), terms, size),
         )
-        df = np.bincount(shared.owners[shared.owners >= 0], minlength=terms)[:, None]
-        return Sums(values, parts.where_own(own_ranks, df))
+        return Sums(values, parts.where_own(own_ranks, _shared_ranks(shared, terms)))
 
     def fill_estimates(
         self,
@@ -222,7 +225,7 @@ class Sandwich(Covariance):
 def _ranks(stats: Stats, hypotheses: Hypotheses, shared: Directions, values: Floats) -> Ints:
     if stats.factorisation.has_own:
         return CLASSICAL_COVARIANCE.wald(stats, hypotheses, values).df
-    return np.bincount(shared.owners[shared.owners >= 0], minlength=len(values))[:, None]
+    return _shared_ranks(shared, len(values))
 
 
 class SandwichFromRows(Sandwich):

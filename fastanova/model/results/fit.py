@@ -362,11 +362,11 @@ class Fit(Displayed):
         return pictures.plot(self.state.with_dummies("plot"), kind, ax, options)
 
     def _by_row(self, as_fitted: bool) -> Floats:
-        values = self.state.rows.arranged(residuals_of(self.state.rows, as_fitted))
+        values = self._arranged(residuals_of(self.state.rows, as_fitted))
         if self.state.stats.mixed:
             effects = random_effects.Predicted(self.state, "fitted").on_the_rows()
-            values += effects if as_fitted else -effects
-        return values[:, 0] if self.state.axis.single and values.ndim == 2 else values
+            values += (effects if as_fitted else -effects).reshape(values.shape)
+        return values
 
     def _arranged(self, values: Floats) -> Floats:
         values = self.state.rows.arranged(values)
